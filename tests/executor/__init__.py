@@ -14,7 +14,8 @@ Where it differs from a GPU:
   and it reorders loads, so hardware can differ in the last bit and have more bytes in flight.
 - `.approx` instructions are more accurate here.
 - Races in global memory are found only between stores of one width.
-- There is no dynamic shared memory, recursion or indirect call, and only barrier 0.
+- There are no atomics, fences, dynamic shared memory, or recursive, indirect or external calls,
+  and the only block barrier is `bar.sync 0`.
 """
 
 from .counters import Counters
