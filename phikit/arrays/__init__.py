@@ -1,0 +1,1 @@
+"""Other libraries' arrays in and out: pointer, strides, device, stream and allocation."""

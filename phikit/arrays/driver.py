@@ -1,0 +1,60 @@
+"""The seam between phikit and a GPU. Everything above it runs without one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+Dim3 = tuple[int, int, int]
+
+
+class Binary(NamedTuple):
+    """A compiled kernel. A GPU loads the cubin; the PTX is what it was assembled from."""
+
+    name: str
+    ptx: str
+    cubin: bytes
+
+
+class Driver(Protocol):
+    """One GPU. Streams are raw handles. Only `copy_to_host` waits for the device."""
+
+    name: str
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+
+    def load(self, binary: Binary) -> Any: ...
+
+    def launch(
+        self, kernel: Any, grid: Dim3, block: Dim3, arguments: Sequence[bytes], stream: int
+    ) -> None:
+        """Queue a kernel from `load`, given the bytes of each of its parameters."""
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        """256-byte aligned memory from a pool, usable in the order of `stream`."""
+
+    def free(self, pointer: int, stream: int) -> None:
+        """Give memory back to the pool once the work queued on `stream` is done."""
+
+    def copy_to_device(self, pointer: int, source: np.ndarray, stream: int) -> None: ...
+
+    def copy_to_host(self, destination: np.ndarray, pointer: int, stream: int) -> None: ...
+
+    def wait(self, stream: int, other: int) -> None:
+        """Make later work on `stream` wait for the work queued on `other` so far."""
+
+
+def _open_cuda_driver(ordinal: int) -> Driver:
+    from phikit.arrays.cuda_driver import CudaDriver
+
+    return CudaDriver(ordinal)
+
+
+open_driver: Callable[[int], Driver] = _open_cuda_driver
+drivers: dict[int, Driver] = {}
+
+
+def driver_for(ordinal: int) -> Driver:
+    if ordinal not in drivers:
+        drivers.setdefault(ordinal, open_driver(ordinal))
+    return drivers[ordinal]

@@ -1,0 +1,67 @@
+"""NumPy arrays, and whatever NumPy can turn into one."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from phikit.arrays.operand import Library, Operand, Spec
+from phikit.dtypes import as_dtype
+from phikit.errors import ArgumentError, ShapeError
+
+DATA_OFFSET = object.__basicsize__
+"""Where an ndarray keeps its data pointer: first after the object header, by NumPy's C ABI."""
+
+
+def pointer_of(array: np.ndarray) -> int:
+    # Several times quicker than `array.ctypes.data`.
+    return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
+
+
+def view_of(spec: Spec, pointer: int, *, writable: bool) -> np.ndarray:
+    """The host memory at `pointer` as an array, which does not keep that memory alive."""
+    low, high = spec.byte_range()
+    memory = (ctypes.c_char * (high - low)).from_address(pointer + low)
+    view = np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
+    view.flags.writeable = writable
+    return view
+
+
+class NumPy(Library):
+    def describe(self, array: Any, argument: str) -> Operand:
+        as_dtype(array.dtype, argument)
+        spec = Spec(array.shape, array.strides, array.dtype)
+        # The flag's bit, as asking for `writeable` warns on the results of np.broadcast_arrays.
+        return Operand(spec, pointer_of(array), array, self, bool(array.flags.num & 0x400))
+
+    def allocator(self, spec: Spec) -> Callable[[int], Operand]:
+        strides = None if spec.is_row_major else spec.strides
+
+        def allocate(stream: int) -> Operand:
+            array = np.ndarray(spec.shape, spec.dtype, None, 0, strides)
+            return Operand(spec, pointer_of(array), array, self)
+
+        return allocate
+
+    def present(self, result: Any) -> Any:
+        return result if result.ndim else result[()]
+
+
+class Values(NumPy):
+    """Scalars, lists and objects with `__array__`. They go along with any library's arrays."""
+
+    def describe(self, array: Any, argument: str) -> Operand:
+        try:
+            converted = np.asarray(array)
+        except ValueError as error:
+            raise ShapeError(f"argument '{argument}' is not rectangular: {error}") from None
+        if converted.dtype == object and converted.ndim == 0:
+            raise ArgumentError(
+                f"argument '{argument}' is of type {type(array).__name__}, "
+                "expected an array, a list or a number that fits in 64 bits"
+            )
+        return super().describe(converted, argument)
+
+
+NUMPY, VALUES = NumPy(), Values()

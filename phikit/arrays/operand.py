@@ -1,0 +1,104 @@
+"""How phikit sees any library's array: a pointer, and a description of what lies behind it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from phikit.dtypes import DType
+
+VECTOR_BYTES = 16
+"""The widest access that a GPU thread makes, and so the alignment that matters there."""
+
+
+class Device(NamedTuple):
+    backend: str
+    ordinal: int = 0
+
+    def __str__(self) -> str:
+        return "cpu" if self.backend == "cpu" else f"{self.backend}:{self.ordinal}"
+
+
+CPU = Device("cpu")
+
+
+class Spec(NamedTuple):
+    """Everything about an array that a plan may depend on."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes."""
+    dtype: DType
+    """In the byte order of the memory."""
+    device: Device = CPU
+    misalignment: int = 0
+    """The pointer modulo `VECTOR_BYTES`. Always 0 on the CPU, whose kernels take any address."""
+    conjugate: bool = False
+    negative: bool = False
+    """PyTorch's lazy views: memory holds the conjugate, or the negative, of the values."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_row_major(self) -> bool:
+        expected = self.dtype.itemsize
+        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if size != 1 and stride != expected:
+                return 0 in self.shape
+            expected *= size
+        return True
+
+    def byte_range(self) -> tuple[int, int]:
+        """Offsets from the pointer of the first byte and of the one past the last."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        below = sum(reach for reach in reaches if reach < 0)
+        return below, sum(reaches) - below + self.dtype.itemsize
+
+
+def dense_strides(
+    shape: tuple[int, ...], itemsize: int, order: Iterable[int] | None = None
+) -> tuple[int, ...]:
+    """Gapless strides with the dims in `order`, innermost first. Row-major by default."""
+    strides = [0] * len(shape)
+    for dim in reversed(range(len(shape))) if order is None else order:
+        strides[dim] = itemsize
+        itemsize *= shape[dim] or 1
+    return tuple(strides)
+
+
+class Operand(NamedTuple):
+    spec: Spec
+    pointer: int
+    array: Any
+    """The library's own object, which keeps the memory alive."""
+    library: "Library"
+    writable: bool = True
+    stream: int = 0
+    """On a GPU, the stream on which the library orders its work on this array."""
+
+
+class Library(ABC):
+    """One kind of array: how to look inside it, and how to make a new one."""
+
+    @abstractmethod
+    def describe(self, array: Any, argument: str) -> Operand:
+        """View `array` without copying, or raise an error that names `argument`."""
+
+    @abstractmethod
+    def allocator(self, spec: Spec) -> Callable[[int], Operand]:
+        """A function that makes an uninitialised, aligned array like `spec`, for use on a stream.
+
+        The strides are those of `dense_strides`, in any order. Plans keep the function, so
+        whatever does not change from call to call is worked out here.
+        """
+
+    def present(self, result: Any) -> Any:
+        """What the user gets for an array from `allocator`, once it is filled."""
+        return result
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tell the library that a kernel wrote into the user's array."""

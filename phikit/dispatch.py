@@ -1,0 +1,99 @@
+"""The ops by name, and the table `(op, backend, layout) -> kernel`."""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from phikit.dtypes import DType, name_of
+from phikit.errors import ArgumentError, MissingKernelError
+
+BACKENDS = ("cpu", "cuda")
+LAYOUTS = ("contiguous", "strided")
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """What is known of an op before any kernel is chosen."""
+
+    name: str
+    operands: tuple[str, ...]
+    infer: Callable[..., Any]
+    """Takes the operands' MetaTensors, then the attributes, and returns a `meta.Inference`."""
+
+
+class Key(NamedTuple):
+    op: str
+    backend: str
+    layout: str
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One entry of the table."""
+
+    key: Key
+    name: str
+    planner: Callable[..., Any] | str
+    """Turns a `kernels.call.Call` into a `Program`. "module:name" is imported on first use."""
+    dtypes: frozenset[DType] | None = None
+    """The dtypes that all operands and the result must be among, or None for any."""
+    is_custom: bool = False
+    """A user's kernel, which is only given plain values in memory that it does not write."""
+
+    def plan(self, call: Any) -> Any:
+        planner = self.planner
+        return (pkgutil.resolve_name(planner) if isinstance(planner, str) else planner)(call)
+
+    def remove(self) -> None:
+        """Take this kernel out of the table, uncovering any that it was registered over."""
+        _table[self.key] = tuple(kernel for kernel in _table[self.key] if kernel is not self)
+        _notify()
+
+    def __repr__(self) -> str:
+        dtypes = "" if self.dtypes is None else f" for {_listed(self.dtypes)}"
+        return f"{tuple(self.key)} -> {self.name}{dtypes}"
+
+
+ops: dict[str, Op] = {}
+on_change: list[Callable[[], None]] = []
+_table: dict[Key, tuple[Kernel, ...]] = {}
+
+
+def add(kernel: Kernel) -> Kernel:
+    """Put a kernel in the table, ahead of those that have the same key."""
+    for field, known in zip(Key._fields, (ops, BACKENDS, LAYOUTS), strict=True):
+        value = getattr(kernel.key, field)
+        if value not in known:
+            raise ArgumentError(
+                f"argument '{field}' is {value!r}, expected one of {', '.join(known)}"
+            )
+    _table[kernel.key] = (kernel, *_table.get(kernel.key, ()))
+    _notify()
+    return kernel
+
+
+def list_kernels(op: str | None = None) -> list[Kernel]:
+    """The table's entries, for one op or for all. Under one key, the first that fits runs."""
+    return [kernel for key in sorted(_table) if op in (None, key.op) for kernel in _table[key]]
+
+
+def find(key: Key, dtypes: set[DType], *, allow_strided: bool = True) -> Kernel:
+    """The kernel for a call. A strided kernel takes any layout, so it is the fall-back."""
+    for layout in (key.layout, "strided") if allow_strided else (key.layout,):
+        for kernel in _table.get(Key(key.op, key.backend, layout), ()):
+            if kernel.dtypes is None or dtypes <= kernel.dtypes:
+                return kernel
+    registered = "".join(f"\n  {kernel}" for kernel in list_kernels(key.op)) or " none"
+    raise MissingKernelError(
+        f"no kernel for {tuple(key)} takes {_listed(dtypes)}; registered:{registered}"
+    )
+
+
+def _listed(dtypes: set[DType] | frozenset[DType]) -> str:
+    return ", ".join(sorted(map(name_of, dtypes)))
+
+
+def _notify() -> None:
+    for notify in on_change:
+        notify()

@@ -1,0 +1,110 @@
+"""The supported dtypes. They are NumPy's own objects; ml_dtypes loads when one of its is named."""
+
+import functools
+import importlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phikit.errors import DTypeError
+
+DType = np.dtype[Any]
+
+
+class FloatFormat(NamedTuple):
+    exponent_bits: int
+    mantissa_bits: int
+    has_infinity: bool = True
+
+    @property
+    def bias(self) -> int:
+        return 2 ** (self.exponent_bits - 1) - 1
+
+    @property
+    def sign_bit(self) -> int:
+        return 2 ** (self.exponent_bits + self.mantissa_bits)
+
+    @property
+    def largest_bits(self) -> int:
+        """The bits of the largest value. All patterns from there to the sign bit are NaN."""
+        return self.sign_bit - (2**self.mantissa_bits if self.has_infinity else 2)
+
+
+FLOAT_FORMATS = {
+    "float8_e4m3fn": FloatFormat(4, 3, has_infinity=False),
+    "float8_e5m2": FloatFormat(5, 2),
+    "float16": FloatFormat(5, 10),
+    "bfloat16": FloatFormat(8, 7),
+    "float32": FloatFormat(8, 23),
+    "float64": FloatFormat(11, 52),
+}
+INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
+NAMES = ("bool", *INTEGERS, *FLOAT_FORMATS, "complex64", "complex128")
+_FROM_ML_DTYPES = ("float8_e4m3fn", "float8_e5m2", "bfloat16")
+
+BOOL: DType = np.dtype(bool)
+UINT8: DType = np.dtype("uint8")
+INT32: DType = np.dtype("int32")
+UINT32: DType = np.dtype("uint32")
+INT64: DType = np.dtype("int64")
+UINT64: DType = np.dtype("uint64")
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+
+@functools.lru_cache(maxsize=256)
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which NumPy takes microseconds to work out each time."""
+    return dtype.name
+
+
+@functools.cache
+def _named(name: str) -> DType:
+    if name in _FROM_ML_DTYPES:
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
+
+
+def as_dtype(dtype: Any, argument: str = "dtype") -> DType:
+    """The supported dtype, in native byte order, that a name, type or library's dtype means."""
+    if isinstance(dtype, np.dtype):
+        name = name_of(dtype)
+    elif type(dtype).__module__ == "torch":
+        name = str(dtype).removeprefix("torch.")
+    elif isinstance(dtype, str) and dtype in NAMES:
+        name = dtype
+    else:
+        try:
+            name = np.dtype(dtype).name
+        except (TypeError, ValueError):
+            name = repr(dtype)
+    if name not in NAMES:
+        raise DTypeError(
+            f"argument '{argument}' has dtype {name}, expected one of {', '.join(NAMES)}"
+        )
+    return _named(name)
+
+
+@functools.cache
+def kind_of(dtype: DType) -> str:
+    """NumPy's kind letter (b, i, u, f or c), with "f" for the ml_dtypes floats too."""
+    return "f" if name_of(dtype) in FLOAT_FORMATS else dtype.kind
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether this is a float that is stored in under 32 bits and computed in float32."""
+    return dtype.itemsize < 4 and kind_of(dtype) == "f"
+
+
+def compute_dtype(dtype: DType) -> DType:
+    return FLOAT32 if is_narrow(dtype) else dtype
+
+
+def part_dtype(dtype: DType) -> DType:
+    """The dtype of each half of a complex number; any other dtype is its own part."""
+    return _named(f"float{4 * dtype.itemsize}") if dtype.kind == "c" else dtype
+
+
+def integer_dtype(itemsize: int, *, signed: bool) -> DType:
+    return _named(f"{'' if signed else 'u'}int{8 * itemsize}")

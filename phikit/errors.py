@@ -1,0 +1,48 @@
+"""What phikit raises. Each error is also the built-in kind that NumPy raises for the mistake."""
+
+import numpy as np
+
+
+class PhikitError(Exception):
+    """Base of phikit's errors. The entry point fills in `op`, which then leads the message."""
+
+    op: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.op}: {self.args[0]}" if self.op else str(self.args[0])
+
+
+class ArgumentError(PhikitError, TypeError):
+    """An argument is of a kind that the op does not take."""
+
+
+class DTypeError(PhikitError, TypeError):
+    """A dtype is unknown, or not one that the op takes."""
+
+
+class ShapeError(PhikitError, ValueError):
+    """Shapes do not fit together."""
+
+
+class AxisError(PhikitError, np.exceptions.AxisError):
+    """An axis is out of range or repeated."""
+
+
+class RangeError(PhikitError, OverflowError, ValueError):
+    """A number is outside the range that its use allows."""
+
+
+class OutputError(PhikitError, ValueError):
+    """`out` cannot be written safely."""
+
+
+class DeviceError(PhikitError, ValueError, RuntimeError):
+    """Operands are on different devices, or on one that cannot be used."""
+
+
+class MissingExtraError(PhikitError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class MissingKernelError(PhikitError, NotImplementedError):
+    """The dispatch table has no kernel for a call."""

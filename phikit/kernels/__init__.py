@@ -1,0 +1,1 @@
+"""The kernels: arithmetic and layout planning written once, and the loops of each backend."""

@@ -1,0 +1,1 @@
+"""Each op's arithmetic, written once over `Lanes` for both backends."""

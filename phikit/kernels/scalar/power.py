@@ -1,0 +1,114 @@
+"""pow: exact on integers, within 2 ulp on floats, and with NumPy's edge values."""
+
+import functools
+from collections.abc import Callable
+
+from phikit.dtypes import FLOAT_FORMATS, INT32, name_of
+from phikit.kernels.lanes import (
+    Lanes,
+    branch,
+    fma,
+    make_complex,
+    repeat_while,
+    sqrt,
+    trunc,
+    where,
+)
+from phikit.kernels.scalar.arithmetic import divide, multiply
+from phikit.kernels.scalar.exponential import Pair, exp_pair, log_pair
+
+INFINITY, NAN = float("inf"), float("nan")
+
+
+def pow(x: Lanes, y: Lanes) -> Lanes:
+    if x.kind == "f":
+        return _real_power(x, y)
+    if x.kind == "c":
+        return _complex_power(x, y)
+    if x.kind == "u":
+        return _by_squaring(x, y)
+    # A negative power truncates to 0, unless the base is 1 or -1.
+    is_negative = y < 0
+    power = _by_squaring(x, where(is_negative, y & 1, y).bits())
+    return where(is_negative & (x != 1) & (x != -1), 0, power)
+
+
+def pow_by_scalar(x: Lanes, y: Lanes) -> Lanes:
+    """pow where all lanes share the exponent. As in NumPy, 0.5 then means a square root."""
+    if x.kind != "f":
+        return pow(x, y)
+    shortcuts: dict[float, Callable[[], Lanes]] = {
+        2.0: lambda: x * x,
+        0.5: lambda: sqrt(x),
+        -1.0: lambda: 1 / x,
+        1.0: lambda: x,
+    }
+    compute: Callable[[], Lanes] = functools.partial(pow, x, y)
+    for exponent, shortcut in reversed(shortcuts.items()):
+        compute = functools.partial(branch, y[0] == exponent, shortcut, compute)
+    return compute()
+
+
+def _by_squaring(x: Lanes, count: Lanes) -> Lanes:
+    """x to a whole, unsigned power."""
+
+    def step(power: Lanes, square: Lanes, count: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+        square = multiply(square, square)
+        return where((count & 1) != 0, multiply(power, square), power), square, count >> 1
+
+    start = (where((count & 1) != 0, x, 1), x, count >> 1)
+    return repeat_while(lambda power, square, count: (count != 0).any(), step, start)[0]
+
+
+def _log_of_size(size: Lanes) -> Pair:
+    """The log of a finite, positive number that may be subnormal."""
+    form = FLOAT_FORMATS[name_of(size.dtype)]
+    is_subnormal = size < 2.0 ** (1 - form.bias)
+    offset = where(is_subnormal, size.constant(-form.mantissa_bits), 0)
+    return log_pair(where(is_subnormal, size * 2.0**form.mantissa_bits, size), offset)
+
+
+def _real_power(x: Lanes, y: Lanes) -> Lanes:
+    size = abs(x)
+    log, log_low = _log_of_size(size)
+    exponent = y * log
+    power = exp_pair(exponent, fma(y, log_low, fma(y, log, -exponent)))
+
+    def with_edge_values() -> Lanes:
+        is_extreme = (size == 0) | (size == INFINITY) | (abs(y) == INFINITY)
+        limit = where((size > 1) ^ (y > 0), x.constant(0), INFINITY)
+        result = where(size == 1, 1, where(is_extreme, limit, power))
+        is_whole = trunc(y) == y
+        is_odd = is_whole & (trunc(y * 0.5) != y * 0.5)
+        result = where(is_odd, result.with_sign_of(x), result)
+        is_undefined = (x != x) | (y != y) | ((x < 0) & (size != INFINITY) & ~is_whole)
+        return where((x == 1) | (y == 0), 1, where(is_undefined, NAN, result))
+
+    is_ordinary = (x > 0) & (x < INFINITY) & (abs(y) < INFINITY)
+    return branch((~is_ordinary).any(), with_edge_values, lambda: power)
+
+
+def _complex_power(x: Lanes, y: Lanes) -> Lanes:
+    a, b, c, d = x.real, x.imag, y.real, y.imag
+    # NumPy multiplies out small whole powers, which keeps (1+1j)**2 exactly 2j.
+    is_whole = (d == 0) & (trunc(c) == c) & (abs(c) < 100)
+
+    def in_polar_form() -> Lanes:
+        library = x.target.library
+        logarithm = make_complex(
+            library("log", library("hypot", a, b)), library("atan2", b, a), x.dtype
+        )
+        exponent = multiply(y, logarithm)
+        size, angle = library("exp", exponent.real), exponent.imag
+        imag = where(angle == 0, angle, size * library("sin", angle))
+        power = make_complex(size * library("cos", angle), imag, x.dtype)
+        return where(size == 0, 0, power)
+
+    def with_whole_powers() -> Lanes:
+        whole = _by_squaring(x, where(is_whole, abs(c), 0).convert(INT32))
+        return where(is_whole, where(c < 0, divide(x.constant(1), whole), whole), power)
+
+    power = branch((~is_whole).any(), in_polar_form, lambda: x)
+    power = branch(is_whole.any(), with_whole_powers, lambda: power)
+    power = where((a == 0) & (b == 0), where(c > 0, x.constant(0), complex(NAN, NAN)), power)
+    return where((c == 0) & (d == 0), 1, power)

@@ -1,0 +1,100 @@
+"""An array without its data, and what shape inference says about a call."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from phikit.dtypes import DType, as_dtype, name_of
+from phikit.errors import ArgumentError, ShapeError
+
+Shape = tuple[int | None, ...]
+MAX_RANK = 64
+
+
+class MetaTensor:
+    """A shape and a dtype. Every op takes these and computes nothing. None is an unknown size.
+
+    >>> import phikit as pk
+    >>> pk.sum(pk.MetaTensor((None, 128), "bfloat16"), axis=1)
+    MetaTensor((None,), 'bfloat16')
+    """
+
+    __slots__ = ("_dtype", "_shape")
+
+    def __init__(self, shape: Iterable[int | None], dtype: Any) -> None:
+        try:
+            sizes = tuple(None if size is None else operator.index(size) for size in shape)
+        except TypeError:
+            raise ArgumentError(
+                f"MetaTensor: argument 'shape' is {shape!r}, expected a sequence of integers or None"
+            ) from None
+        if len(sizes) > MAX_RANK or any(size is not None and size < 0 for size in sizes):
+            raise ShapeError(
+                f"MetaTensor: argument 'shape' is {sizes}, expected at most {MAX_RANK} sizes, "
+                "each at least 0, or None if unknown"
+            )
+        self._shape = sizes
+        self._dtype = as_dtype(dtype)
+
+    @classmethod
+    def trusted(cls, shape: Shape, dtype: DType) -> "MetaTensor":
+        """Skip the checks, for a shape and dtype that have been through them."""
+        tensor = object.__new__(cls)
+        tensor._shape, tensor._dtype = shape, dtype
+        return tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int | None:
+        known = [size for size in self._shape if size is not None]
+        return math.prod(known) if len(known) == self.ndim or 0 in known else None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, MetaTensor):
+            return NotImplemented
+        return (self._shape, self._dtype) == (other._shape, other._dtype)
+
+    def __hash__(self) -> int:
+        return hash((self._shape, self._dtype))
+
+    def __repr__(self) -> str:
+        return f"MetaTensor({self._shape}, {name_of(self._dtype)!r})"
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size is None else str(size) for size in self._shape)
+        return f"{name_of(self._dtype)}[{sizes}]"
+
+
+class Number(MetaTensor):
+    """A Python int, float or complex. It takes the dtype of the array beside it (NEP 50)."""
+
+    __slots__ = ("python_type",)
+
+    def __init__(self, python_type: type) -> None:
+        super().__init__((), python_type)
+        self.python_type = python_type
+
+
+class Inference(NamedTuple):
+    """A checked call, seen as a loop over `space` in which the dims in `reduced` are summed up."""
+
+    result: MetaTensor
+    dtype: DType
+    """What the operands are cast to before the op."""
+    space: Shape
+    first_dims: tuple[int, ...]
+    """For each operand, the dim of `space` that its dim 0 lines up with."""
+    reduced: tuple[int, ...] | None = None
+    """None for an elementwise op."""

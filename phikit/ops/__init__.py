@@ -1,0 +1,1 @@
+"""The public functions, and the path that each call takes: operands, meta, table, kernel."""

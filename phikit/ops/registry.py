@@ -1,0 +1,73 @@
+"""Puts ops and kernels into the dispatch table."""
+
+import functools
+import pkgutil
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from phikit import dispatch
+from phikit.dispatch import Kernel, Key, Op
+from phikit.dtypes import as_dtype
+from phikit.errors import ArgumentError
+from phikit.meta.elementwise import infer_copy
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def define(name: str, operands: tuple[str, ...], infer: Callable[..., Any]) -> Op:
+    """Add an op that runs on phikit's own loops, on every backend and layout."""
+    op = dispatch.ops[name] = Op(name, operands, infer)
+    for backend in dispatch.BACKENDS:
+        for layout in dispatch.LAYOUTS:
+            planner = f"phikit.kernels.{backend}.program:plan"
+            dispatch.add(Kernel(Key(name, backend, layout), "built-in", planner))
+    return op
+
+
+def publish(function: _Function, name: str, doc: str) -> _Function:
+    """Give a function made by a factory its own name, for `help`, tracebacks and pickle."""
+    function.__name__ = function.__qualname__ = name
+    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
+    function.__doc__ = doc
+    return function
+
+
+def register_kernel(
+    op: str,
+    backend: str,
+    layout: str,
+    kernel: Callable[..., None],
+    *,
+    dtypes: Iterable[Any] | None = None,
+) -> Kernel:
+    """Run `kernel` for an op, ahead of the kernels that the table already has for this key.
+
+    An elementwise kernel is called as `kernel(x, y, out)`, with the inputs broadcast to the shape
+    of `out`. A reduction is called as `kernel(x, out)`, where `out` has size 1 in each reduced dim.
+
+    Args:
+        op: The op's name, such as "add".
+        backend: "cpu" for a function of NumPy arrays, or "cuda" for a `@cuda.jit` kernel, which
+            is launched on a 1-D grid with at least one thread for each element of `out`.
+        layout: "contiguous" for calls whose arrays are all row-major, or "strided" for the rest.
+            A strided kernel also gets the contiguous calls that no other kernel takes.
+        dtypes: The dtypes that the kernel takes. Other calls go to the next kernel.
+
+    Returns:
+        The table's new entry. Its `remove()` takes it out again.
+    """
+    if not callable(kernel):
+        raise ArgumentError(f"argument 'kernel' is {kernel!r}, expected a function")
+    if isinstance(dtypes, str):
+        dtypes = [dtypes]
+    taken = None if dtypes is None else frozenset(as_dtype(each, "dtypes") for each in dtypes)
+    name = getattr(kernel, "__name__", type(kernel).__name__)
+    planner = functools.partial(_plan_custom, backend, kernel)
+    return dispatch.add(Kernel(Key(op, backend, layout), name, planner, taken, is_custom=True))
+
+
+def _plan_custom(backend: str, kernel: Callable[..., None], call: Any) -> Any:
+    return pkgutil.resolve_name(f"phikit.kernels.{backend}.custom:CustomProgram")(kernel, call)
+
+
+COPY = define("copy", ("x",), infer_copy)
