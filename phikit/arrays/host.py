@@ -19,10 +19,11 @@ def pointer_of(array: np.ndarray) -> int:
     return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
 
 
-def view_of(spec: Spec, pointer: int, *, writable: bool) -> np.ndarray:
-    """The host memory at `pointer` as an array, which does not keep that memory alive."""
+def view_of(spec: Spec, owner: Operand, *, writable: bool) -> np.ndarray:
+    """The host memory of `owner` as an array laid out like `spec`, which keeps it alive."""
     low, high = spec.byte_range()
-    memory = (ctypes.c_char * (high - low)).from_address(pointer + low)
+    memory: Any = (ctypes.c_char * (high - low)).from_address(owner.pointer + low)
+    memory.owner = owner.array
     view = np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
     view.flags.writeable = writable
     return view

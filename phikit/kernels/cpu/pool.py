@@ -1,0 +1,81 @@
+"""The worker threads, and the words of memory through which a call shares its tasks with them.
+
+Numba's own pools will not do: `omp` kills a forked child, `workqueue` aborts when two threads
+call at once, and `tbb` exists only for x86. These are Python threads that stay in compiled code,
+without the GIL, and the loop that they run is in `pool_loop`.
+"""
+
+import ctypes
+import functools
+import os
+import threading
+from typing import Any
+
+from phikit import settings
+from phikit.kernels.cache import compile_lock
+from phikit.kernels.cpu import machine
+
+# The counters that threads contend for each have a cache line of their own.
+BUSY, WORKERS, LIMIT, KERNEL, TABLE, FRAME, TASKS, CHUNKS = range(8)
+UNCLAIMED, UNFINISHED, SEATS = 16, 32, 48
+SEAT_WORDS, ASLEEP, LOCK = 16, 0, 1
+
+_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
+    ("PyMem_RawCalloc", ctypes.pythonapi)
+)
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_WORDS = SEATS + SEAT_WORDS * settings.MAX_THREADS
+
+ADDRESS: int = _allocate(_WORDS, 8)
+"""Never freed, since workers outlive the interpreter."""
+_state = (ctypes.c_int64 * _WORDS).from_address(ADDRESS)
+
+
+@functools.cache
+def loop_address() -> int:
+    def build(symbol: str) -> Any:
+        from phikit.kernels.cpu import compiler, pool_loop
+
+        return compiler.compile_function(pool_loop.take_part, symbol, machine.host())
+
+    return machine.load("pool", build)
+
+
+@functools.cache
+def _loop() -> Any:
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(loop_address())
+
+
+def run(kernel: int, table: int, frame: int, tasks: int, helpers: int) -> None:
+    """Run the tasks here and on up to `helpers` workers, or on none if they are taken."""
+    if _state[WORKERS] < min(helpers, _state[LIMIT]):
+        _hire(helpers)
+    _loop()(ADDRESS, kernel, table, frame, tasks, helpers)
+
+
+def _hire(helpers: int) -> None:
+    with compile_lock:
+        for seat in range(_state[WORKERS], min(helpers, _state[LIMIT])):
+            _state[SEATS + SEAT_WORDS * seat + LOCK] = _new_lock()
+            arguments = (ADDRESS, 0, 0, 0, 0, seat)
+            worker = threading.Thread(target=_loop(), args=arguments, name="phikit", daemon=True)
+            try:
+                worker.start()
+            except RuntimeError:  # At exit, or at the system's limit. The caller can do it all.
+                return
+            _state[WORKERS] = seat + 1
+
+
+def _follow_settings() -> None:
+    _state[LIMIT] = settings.get_num_threads() - 1
+
+
+def _forget_workers() -> None:
+    """A forked child has none of the parent's threads, and no share in a call under way."""
+    ctypes.memset(ADDRESS, 0, ctypes.sizeof(_state))
+    _follow_settings()
+
+
+_follow_settings()
+settings.on_num_threads_change.append(_follow_settings)
+os.register_at_fork(after_in_child=_forget_workers)

@@ -1,0 +1,84 @@
+"""A planned CPU call: its kernel, its table, and how many threads it can use."""
+
+import array
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from phikit import settings
+from phikit.arrays.host import pointer_of
+from phikit.arrays.operand import Operand
+from phikit.kernels.call import Call, Step
+from phikit.kernels.cpu import machine, pool
+from phikit.kernels.cpu.schedule import schedule
+from phikit.kernels.cpu.variants import STATUS, Elementwise, Reduction
+from phikit.kernels.formula import formula_of
+from phikit.kernels.layout import simplify
+
+NANOSECONDS_PER_THREAD = 8000
+"""The least work that pays for bringing in another thread."""
+
+_Kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+
+
+class CpuProgram:
+    def __init__(self, call: Call) -> None:
+        self.op = call.op
+        self.schedule = plan = schedule(formula_of(call), simplify(call))
+        self.table = array.array("q", plan.table)
+        self.helpers = max(min(plan.tasks, int(plan.nanoseconds / NANOSECONDS_PER_THREAD)) - 1, 0)
+
+    @functools.cached_property
+    def kernel(self) -> tuple[int, Any]:
+        return _load(self.schedule.variant)
+
+    def steps(self) -> list[Step]:
+        plan, threads = self.schedule, min(self.helpers + 1, settings.get_num_threads())
+        launch = f"{_counted(plan.tasks, 'task')} on {_counted(threads, 'thread')}"
+        if plan.merges:
+            launch += f", then a merge of {plan.tasks // plan.merges} partials for each result"
+        return [Step(f"{plan.variant.formula!r}: {plan.variant}", launch)]
+
+    def run(self, operands: Sequence[Operand], stream: int) -> None:
+        plan, (address, kernel) = self.schedule, self.kernel
+        scratch = np.empty(plan.scratch_bytes, np.uint8) if plan.merges else None
+        pointers = [operand.pointer for operand in operands]
+        frame = array.array("q", [0, 0 if scratch is None else pointer_of(scratch), *pointers])
+        table_at, frame_at = self.table.buffer_info()[0], frame.buffer_info()[0]
+        if self.helpers and settings.get_num_threads() > 1:
+            pool.run(address, table_at, frame_at, plan.tasks, self.helpers)
+            if plan.merges:
+                kernel(table_at, frame_at, plan.tasks, plan.tasks + plan.merges)
+        else:
+            kernel(table_at, frame_at, 0, plan.tasks + plan.merges)
+        if frame[STATUS]:
+            self.report_zero_division()
+
+    def report_zero_division(self) -> None:
+        """Have NumPy do it, so that the message is its own and `np.errstate` applies."""
+        getattr(np, self.op)(1, 0)
+
+
+def compile_variant(variant: Elementwise | Reduction, symbol: str, on: machine.Processor) -> Any:
+    from phikit.kernels.cpu import compiler, elementwise, reduction
+
+    if isinstance(variant, Elementwise):
+        return compiler.compile_function(elementwise.build(variant, on), symbol, on)
+    return compiler.compile_function(reduction.build(variant, on), symbol, on)
+
+
+@functools.cache
+def _load(variant: Elementwise | Reduction) -> tuple[int, Any]:
+    build = functools.partial(compile_variant, variant, on=machine.host())
+    address = machine.load(repr(variant), build)
+    return address, _Kernel(address)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+plan = CpuProgram

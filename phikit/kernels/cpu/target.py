@@ -1,0 +1,87 @@
+"""The instructions that the CPU's loops are made of."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from phikit.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
+from phikit.kernels import staging
+from phikit.kernels.cpu.machine import Processor
+from phikit.kernels.lanes import Lanes, Target, llvm_type
+
+WORD = 8
+"""Bytes in each entry of the tables that kernels read."""
+
+
+class CpuTarget(Target):
+    divides_in_float64 = True
+    status: Lanes
+    """The address of the word that `report_zero_division` sets."""
+
+    def __init__(self, processor: Processor, builder: ir.IRBuilder) -> None:
+        super().__init__(builder)
+        self.processor = processor
+        # Without the instruction LLVM calls a helper that the process does not have.
+        self.converts_float16 = processor.converts_float16
+
+    def exact(self, name: str, *arguments: Lanes) -> Lanes:
+        x = arguments[0]
+        vector = f"v{x.width}" if x.width > 1 else ""
+        return self.call(f"llvm.{name}.{vector}f{8 * x.dtype.itemsize}", *arguments)
+
+    def library(self, name: str, *arguments: Lanes) -> Lanes:
+        return self.call_by_lane(name + "f" * (arguments[0].dtype == FLOAT32), *arguments)
+
+    def widen_float16(self, x: Lanes) -> Lanes:
+        halves = self.builder.bitcast(x.value, _halves(x.width))
+        return Lanes(self, self.builder.fpext(halves, llvm_type(FLOAT32, x.width)), FLOAT32)
+
+    def narrow_float16(self, x: Lanes) -> Lanes:
+        halves = self.builder.fptrunc(x.value, _halves(x.width))
+        return Lanes(self, self.builder.bitcast(halves, llvm_type(FLOAT16, x.width)), FLOAT16)
+
+    def any(self, mask: Lanes) -> Lanes:
+        bits = self.builder.bitcast(mask.value, ir.IntType(mask.width))
+        return Lanes(self, self.builder.icmp_unsigned("!=", bits, bits.type(0)), BOOL)
+
+    def report_zero_division(self, mask: Lanes) -> None:
+        with self.builder.if_then(mask.any().value, likely=False):
+            self.store(self.status, self.constant(1, INT64))
+
+    def pointer(self, address: Lanes, pointee: ir.Type) -> ir.Value:
+        return self.builder.inttoptr(address.value, pointee.as_pointer())
+
+    def load(self, address: Lanes, dtype: DType, width: int = 1, *, fixed: bool = False) -> Lanes:
+        """Neighbouring values from any address. `fixed` ones may be kept across stores."""
+        value = self.builder.load(self.pointer(address, llvm_type(dtype, width)), align=1)
+        if fixed:
+            value.set_metadata("invariant.load", self.builder.module.add_metadata([]))
+        return Lanes(self, value, dtype)
+
+    def store(self, address: Lanes, x: Lanes) -> None:
+        self.builder.store(x.value, self.pointer(address, x.value.type), align=1)
+
+    def word(self, table: Lanes, index: int | Lanes) -> Lanes:
+        return self.load(table + index * WORD, INT64)
+
+    def words(self, table: Lanes, first: int, count: int) -> tuple[Lanes, ...]:
+        return tuple(self.word(table, first + index) for index in range(count))
+
+    def reserve(self, nbytes: int) -> Lanes:
+        """The address of that much stack, on a cache line."""
+        with self.builder.goto_entry_block():
+            self.builder.position_at_start(self.builder.block)
+            memory = self.builder.alloca(ir.ArrayType(ir.IntType(8), nbytes))
+            memory.align = 64
+        return Lanes(self, self.builder.ptrtoint(memory, llvm_type(INT64, 1)), INT64)
+
+
+def _halves(width: int) -> ir.Type:
+    return ir.VectorType(ir.HalfType(), width) if width > 1 else ir.HalfType()
+
+
+def stager(processor: Processor) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator that makes a function of a `CpuTarget` and lanes callable from a kernel."""
+    return functools.partial(staging.stage, functools.partial(CpuTarget, processor))
