@@ -1,6 +1,7 @@
 """Fast elementwise ops and strided reductions on the arrays you already have."""
 
 from phikit import errors
+from phikit.arrays.device_array import DeviceArray
 from phikit.dispatch import list_kernels
 from phikit.meta import MetaTensor
 from phikit.ops.elementwise import (
@@ -17,11 +18,13 @@ from phikit.ops.elementwise import (
 from phikit.ops.explain import explain
 from phikit.ops.reduction import all, amax, amin, any, max, mean, min, nansum, prod, sum
 from phikit.ops.registry import register_kernel
+from phikit.ops.transfer import to_device, to_host
 from phikit.settings import flags, get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DeviceArray",
     "MetaTensor",
     "add",
     "all",
@@ -49,4 +52,6 @@ __all__ = [
     "set_num_threads",
     "subtract",
     "sum",
+    "to_device",
+    "to_host",
 ]

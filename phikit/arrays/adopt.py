@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from phikit.arrays import host
+from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
 from phikit.arrays.operand import Library, Operand
 from phikit.errors import ArgumentError
 
@@ -33,6 +34,8 @@ def _library_of(kind: type) -> Library | None:
 
     if issubclass(kind, np.ndarray):
         return None if derives_from("numpy.ma", "MaskedArray") else host.NUMPY
+    if issubclass(kind, DeviceArray):
+        return DEVICE_ARRAYS
     for module, name, library in _KNOWN:
         if derives_from(module, name):
             return pkgutil.resolve_name(library)

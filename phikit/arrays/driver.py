@@ -1,11 +1,16 @@
 """The seam between phikit and a GPU. Everything above it runs without one."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 Dim3 = tuple[int, int, int]
+
+DEFAULT_STREAM = 0
+"""CUDA's legacy default stream, by the handle that PyTorch and CuPy give it."""
 
 
 class Binary(NamedTuple):
@@ -58,3 +63,12 @@ def driver_for(ordinal: int) -> Driver:
     if ordinal not in drivers:
         drivers.setdefault(ordinal, open_driver(ordinal))
     return drivers[ordinal]
+
+
+def nvidia_driver_present() -> bool:
+    """Whether NVIDIA's driver library is installed. Needs no extra, and starts no GPU."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True

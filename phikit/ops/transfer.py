@@ -1,0 +1,94 @@
+"""Copies between host and GPU memory: the only calls that move data from one device to another."""
+
+import contextlib
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from phikit.arrays import host
+from phikit.arrays.adopt import adopt
+from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
+from phikit.arrays.driver import DEFAULT_STREAM, driver_for
+from phikit.arrays.operand import CPU, Device, Operand, Spec, dense_strides
+from phikit.arrays.overlap import may_overlap_itself
+from phikit.dtypes import as_dtype
+from phikit.errors import ArgumentError, PhikitError
+from phikit.ops.call import copy_into, plain_copy
+from phikit.ops.plan import plain
+
+
+def to_device(x: Any, device: int = 0) -> DeviceArray:
+    """Copy an array, list or scalar to new memory on the GPU numbered `device`.
+
+    A host array keeps its memory order, so that a transposed one goes up as it lies.
+    """
+    with _errors_of("to_device"):
+        if isinstance(device, bool) or not hasattr(device, "__index__"):
+            raise ArgumentError(f"argument 'device' is {device!r}, expected a GPU's number")
+        destination = Device("cuda", operator.index(device))
+        driver, source = driver_for(destination.ordinal), adopt(x, "x")
+        if source.spec.device == destination:
+            result = DEVICE_ARRAYS.allocator(plain(source.spec))(DEFAULT_STREAM)
+            return copy_into(result, source).array
+        values = _gapless_values(source)
+        strides = dense_strides(values.shape, values.itemsize, _innermost_first(values))
+        spec = Spec(values.shape, strides, values.dtype, destination)
+        result = DEVICE_ARRAYS.allocator(spec)(DEFAULT_STREAM)
+        if values.size:
+            driver.copy_to_device(result.pointer, _bytes_of(values), result.stream)
+        return result.array
+
+
+def to_host(x: Any) -> np.ndarray:
+    """Copy any library's array, from any device, to a new NumPy array. Waits for the GPU."""
+    with _errors_of("to_host"):
+        source = adopt(x, "x")
+        values = _gapless_values(source)
+        return values.copy(order="K") if source.spec.device == CPU else values
+
+
+@contextlib.contextmanager
+def _errors_of(op: str) -> Iterator[None]:
+    try:
+        yield
+    except PhikitError as error:
+        error.op = op
+        raise
+
+
+def _gapless_values(source: Operand) -> np.ndarray:
+    """Plain values that fill one stretch of host memory: that of `source`, if it will do."""
+    spec = source.spec
+    if not spec.size:
+        return np.empty(spec.shape, as_dtype(spec.dtype))
+    if spec.device != CPU:
+        # A kernel packs a view far faster than the bus would carry its gaps.
+        source = source if _is_gapless(spec) else plain_copy(source)
+        spec = source.spec
+        values = np.ndarray(spec.shape, spec.dtype, strides=spec.strides)
+        driver = driver_for(spec.device.ordinal)
+        driver.copy_to_host(_bytes_of(values), source.pointer, source.stream)
+    else:
+        values = host.view_of(spec, source, writable=False)
+    if not (_is_gapless(spec) and spec.dtype.isnative):
+        values = values.astype(as_dtype(spec.dtype), order="K")
+    if spec.conjugate:
+        values = np.conjugate(values, out=np.empty_like(values))
+    if spec.negative:
+        values = np.negative(values, out=np.empty_like(values))
+    return values
+
+
+def _is_gapless(spec: Spec) -> bool:
+    nbytes = spec.size * spec.dtype.itemsize
+    return spec.byte_range() == (0, nbytes) and not may_overlap_itself(spec)
+
+
+def _innermost_first(array: np.ndarray) -> list[int]:
+    return sorted(range(array.ndim), key=lambda dim: (array.strides[dim], -dim))
+
+
+def _bytes_of(gapless: np.ndarray) -> np.ndarray:
+    return gapless.ravel(order="K").view(np.uint8)
