@@ -32,8 +32,7 @@ def cast(x: Lanes, dtype: DType) -> Lanes:
     if dtype.kind == "c":
         return make_complex(cast(x, part_dtype(dtype)), 0.0, dtype)
     if is_narrow(dtype):
-        is_exact = x.dtype == FLOAT32 or x.dtype.itemsize < 4
-        return _narrow(x.convert(FLOAT32) if is_exact else _round_to_odd(x.convert(FLOAT64)), dtype)
+        return _narrow(_round_to_odd(x), dtype)
     if x.kind == "f" and dtype.kind in "iu":
         return _truncate(x, dtype)
     return x.convert(dtype)
@@ -56,7 +55,13 @@ def _truncate(x: Lanes, dtype: DType) -> Lanes:
 
 
 def _round_to_odd(x: Lanes) -> Lanes:
-    """float64 to float32 such that rounding again, to fewer bits, is as good as rounding once."""
+    """To float32, such that rounding again, to fewer bits, is as good as rounding once."""
+    if x.dtype == FLOAT32 or x.dtype.itemsize < 4:
+        return x.convert(FLOAT32)
+    if x.dtype in (INT64, UINT64):
+        # One bit stands in for the last 11, which a float64 may have no room for.
+        x = where(abs(x).bits() >> 53 != 0, (x | ((x & 2047) + 2047)) & ~2047, x)
+    x = x.convert(FLOAT64)
     nearest = x.convert(FLOAT32)
     back = nearest.convert(FLOAT64)
     towards_zero = nearest.bits() - (abs(back) > abs(x)).convert(nearest.bits().dtype)

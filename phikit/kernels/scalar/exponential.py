@@ -86,9 +86,12 @@ def exp_pair(high: Lanes, low: Lanes) -> Lanes:
     anchored = fma(high, 1 / math.log(2), anchor)
     k = anchored - anchor
     ln2, ln2_low = _split(high, _LN2)
-    r = fma(k, -ln2, high) + fma(k, -ln2_low, low)
+    r_high, r_low = fma(k, -ln2, high), fma(k, -ln2_low, low)
+    r = r_high + r_low
     series = [1 / math.factorial(n + 2) for n in range(6 if high.dtype == FLOAT32 else 12)]
-    near_one = fma(r * r, _polynomial(r, series), r) + 1
+    # Only the last sum loses much, so a power that a float can hold, such as 7**3, is exact.
+    linear, linear_low = _add_exactly(high.constant(1), r_high)
+    near_one = linear + fma(r * r, _polynomial(r, series), r_low + linear_low)
 
     # 2**k is applied in two halves, each of which is a normal number.
     doubly_biased = anchored.bits() - high.constant(anchor - 2 * form.bias).bits()

@@ -1,6 +1,7 @@
 """pow: exact on integers, within 2 ulp on floats, and with NumPy's edge values."""
 
 import functools
+import math
 from collections.abc import Callable
 
 from phikit.dtypes import FLOAT_FORMATS, INT32, name_of
@@ -56,7 +57,8 @@ def _by_squaring(x: Lanes, count: Lanes) -> Lanes:
         square = multiply(square, square)
         return where((count & 1) != 0, multiply(power, square), power), square, count >> 1
 
-    start = (where((count & 1) != 0, x, 1), x, count >> 1)
+    one = x.constant(1)
+    start = (where((count & 1) != 0, multiply(one, x), one), x, count >> 1)
     return repeat_while(lambda power, square, count: (count != 0).any(), step, start)[0]
 
 
@@ -95,17 +97,25 @@ def _complex_power(x: Lanes, y: Lanes) -> Lanes:
 
     def in_polar_form() -> Lanes:
         library = x.target.library
-        logarithm = make_complex(
-            library("log", library("hypot", a, b)), library("atan2", b, a), x.dtype
-        )
-        exponent = multiply(y, logarithm)
+        # |x| can overflow while its parts do not, and then it is measured at half size.
+        is_huge = abs(a) + abs(b) == INFINITY
+        scale = where(is_huge, a.constant(0.5), 1)
+        log_size = library("log", library("hypot", a * scale, b * scale))
+        log_size = where(is_huge, log_size + math.log(2), log_size)
+        exponent = multiply(y, make_complex(log_size, library("atan2", b, a), x.dtype))
         size, angle = library("exp", exponent.real), exponent.imag
+        cosine = library("cos", angle)
+        real = where((size == INFINITY) & (cosine != cosine), size, size * cosine)
         imag = where(angle == 0, angle, size * library("sin", angle))
-        power = make_complex(size * library("cos", angle), imag, x.dtype)
-        return where(size == 0, 0, power)
+        return where(size == 0, 0, make_complex(real, imag, x.dtype))
 
     def with_whole_powers() -> Lanes:
         whole = _by_squaring(x, where(is_whole, abs(c), 0).convert(INT32))
+        # Squaring starts from 1 + 0j, and that 0 times an infinite part is NaN. Like NumPy,
+        # spare the commonest powers from it.
+        square = multiply(x, x)
+        for count, product in enumerate((x, square, multiply(x, square)), 1):
+            whole = where(c == count, product, whole)
         return where(is_whole, where(c < 0, divide(x.constant(1), whole), whole), power)
 
     power = branch((~is_whole).any(), in_polar_form, lambda: x)

@@ -119,6 +119,10 @@ class Sum(_Arithmetic):
         dropped = (term - (updated - value)).parts()
         return updated, where(abs(dropped) < float("inf"), dropped, 0).view(value.dtype)
 
+    def finish(self, partial: Lanes, count: Lanes) -> Lanes:
+        # A sum starts from +0, as NumPy's does, even in a loop that keeps no running total.
+        return cast(partial + 0, self.dtype)
+
 
 class NanSum(Sum):
     def lift(self, x: Lanes) -> Lanes:
@@ -136,7 +140,7 @@ class Mean(Sum):
     def finish(self, partial: Lanes, count: Lanes) -> Lanes:
         if partial.kind not in "fc":
             partial = partial.convert(FLOAT64)
-        mean = partial.parts() / count.convert(part_dtype(partial.dtype))
+        mean = (partial + 0).parts() / count.convert(part_dtype(partial.dtype))
         return cast(mean.view(partial.dtype), self.dtype)
 
 
