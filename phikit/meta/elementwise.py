@@ -1,21 +1,20 @@
 """Shapes and dtypes of elementwise ops."""
 
 import functools
-import operator
 from typing import Any
 
 import numpy as np
 
-from phikit.dtypes import DType, as_dtype, name_of
+from phikit.dtypes import DType, as_dtype, is_narrow, name_of
 from phikit.errors import ArgumentError, AxisError, DTypeError, ShapeError
-from phikit.meta.tensor import Inference, MetaTensor, Number, Shape
+from phikit.meta.tensor import Inference, MetaTensor, Number, Shape, as_axis
 
 
 def infer_binary(ufunc: np.ufunc, x: MetaTensor, y: MetaTensor, axis: Any) -> Inference:
     """A broadcasting op whose dtype rule is that of `ufunc`."""
     first_dims = _line_up(x, y, axis)
     shape = _broadcast(x, y, first_dims)
-    dtype = _result_dtype(ufunc, _promotes_as(x), _promotes_as(y))
+    dtype = _result_dtype(ufunc, _promotes_as(x, y), _promotes_as(y, x))
     return Inference(MetaTensor.trusted(shape, dtype), dtype, shape, first_dims)
 
 
@@ -23,8 +22,11 @@ def infer_copy(x: MetaTensor) -> Inference:
     return Inference(x, x.dtype, x.shape, (0,))
 
 
-def _promotes_as(x: MetaTensor) -> DType | type:
-    return x.python_type if isinstance(x, Number) else x.dtype
+def _promotes_as(x: MetaTensor, other: MetaTensor) -> DType | type:
+    if not isinstance(x, Number):
+        return x.dtype
+    # Not every release of ml_dtypes keeps its floats narrow beside a Python number.
+    return other.dtype if is_narrow(other.dtype) and x.dtype.kind != "c" else x.python_type
 
 
 # Typed, because the dtype float64 equals Python's float and yet promotes differently.
@@ -48,9 +50,12 @@ def _line_up(x: MetaTensor, y: MetaTensor, axis: Any) -> tuple[int, int]:
     spare = abs(x.ndim - y.ndim)
     start = spare
     if axis is not None:
-        if isinstance(axis, bool) or not hasattr(axis, "__index__"):
-            raise ArgumentError(f"argument 'axis' is {axis!r}, expected an integer or None")
-        axis = operator.index(axis)
+        try:
+            axis = as_axis(axis)
+        except TypeError:
+            raise ArgumentError(
+                f"argument 'axis' is {axis!r}, expected an integer or None"
+            ) from None
         if x.shape != y.shape:
             start = axis if axis >= 0 else spare + axis + 1
         if not 0 <= start <= spare:

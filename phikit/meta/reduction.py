@@ -1,6 +1,5 @@
 """Shapes and dtypes of reductions."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,16 +7,19 @@ import numpy as np
 
 from phikit.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, kind_of, name_of
 from phikit.errors import ArgumentError, AxisError, DTypeError, ShapeError
-from phikit.meta.tensor import Inference, MetaTensor
+from phikit.meta.tensor import Inference, MetaTensor, as_axis
 
 
 class ReductionRule(NamedTuple):
     result_dtype: Callable[[DType], DType]
     has_identity: bool = True
+    rounds: bool = False
 
 
-TOTAL = ReductionRule(lambda x: {"b": INT64, "i": INT64, "u": UINT64}.get(kind_of(x), x))
-AVERAGE = ReductionRule(lambda x: FLOAT64 if kind_of(x) in "biu" else x)
+_TOTAL_DTYPES = {"b": INT64, "i": INT64, "u": UINT64}
+
+TOTAL = ReductionRule(lambda x: _TOTAL_DTYPES.get(kind_of(x), x), rounds=True)
+AVERAGE = ReductionRule(lambda x: FLOAT64 if kind_of(x) in "biu" else x, rounds=True)
 EXTREME = ReductionRule(lambda x: x, has_identity=False)
 TRUTH = ReductionRule(lambda x: BOOL)
 
@@ -40,7 +42,15 @@ def infer_reduction(
     else:
         shape = tuple([size for dim, size in enumerate(x.shape) if dim not in reduced])
     result_dtype = rule.result_dtype(x.dtype) if dtype is None else _asked_dtype(dtype, x)
-    return Inference(MetaTensor.trusted(shape, result_dtype), result_dtype, x.shape, (0,), reduced)
+    result = MetaTensor.trusted(shape, result_dtype)
+    return Inference(result, result_dtype, x.shape, (0,), reduced, rule.rounds and dtype is None)
+
+
+def widened(dtype: DType, out: DType) -> DType:
+    """What a sum or product in `dtype` is done in for the sake of `out`, as in NumPy."""
+    if kind_of(out) not in "fc":
+        return dtype  # Integers wrap to the same bits at whichever step they are narrowed.
+    return as_dtype(np.add.resolve_dtypes((dtype, out, None))[-1])
 
 
 def _asked_dtype(dtype: Any, x: MetaTensor) -> DType:
@@ -64,7 +74,7 @@ def _normalize_axes(axis: Any, x: MetaTensor) -> tuple[int, ...]:
         )
     is_sequence = isinstance(axis, tuple | list)
     try:
-        listed = [_as_index(each) for each in (axis if is_sequence else (axis,))]
+        listed = [as_axis(each) for each in (axis if is_sequence else (axis,))]
     except TypeError:
         raise ArgumentError(
             f"argument 'axis' is {axis!r}, expected an integer, a tuple of integers or None"
@@ -78,9 +88,3 @@ def _normalize_axes(axis: Any, x: MetaTensor) -> tuple[int, ...]:
     if len(dims) < len(listed):
         raise AxisError(f"argument 'axis' is {axis}, expected each dim at most once for x: {x}")
     return tuple(dims)
-
-
-def _as_index(axis: Any) -> int:
-    if isinstance(axis, bool):  # Most likely a `keepdims` passed by position.
-        raise TypeError
-    return operator.index(axis)

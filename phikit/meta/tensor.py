@@ -27,7 +27,8 @@ class MetaTensor:
             sizes = tuple(None if size is None else operator.index(size) for size in shape)
         except TypeError:
             raise ArgumentError(
-                f"MetaTensor: argument 'shape' is {shape!r}, expected a sequence of integers or None"
+                f"MetaTensor: argument 'shape' is {shape!r}, "
+                "expected a sequence of integers or None"
             ) from None
         if len(sizes) > MAX_RANK or any(size is not None and size < 0 for size in sizes):
             raise ShapeError(
@@ -87,6 +88,13 @@ class Number(MetaTensor):
         self.python_type = python_type
 
 
+def as_axis(axis: Any) -> int:
+    """Any kind of integer as an int, or else a TypeError."""
+    if isinstance(axis, bool):  # Most likely a `keepdims` passed by position.
+        raise TypeError
+    return operator.index(axis)
+
+
 class Inference(NamedTuple):
     """A checked call, seen as a loop over `space` in which the dims in `reduced` are summed up."""
 
@@ -98,3 +106,5 @@ class Inference(NamedTuple):
     """For each operand, the dim of `space` that its dim 0 lines up with."""
     reduced: tuple[int, ...] | None = None
     """None for an elementwise op."""
+    widens: bool = False
+    """Whether `dtype` gives way to the dtype of a more precise `out`."""

@@ -154,8 +154,10 @@ def _adopt_number(number: complex, dtype: DType, argument: str) -> Operand:
     try:
         array = np.array(float(number) if dtype.kind == "V" else number, dtype)  # type: ignore[arg-type]
     except OverflowError:
+        bits = int(number.real).bit_length()  # Python refuses to print the longest integers.
+        shown = number if bits <= 128 else f"an integer of {bits} bits"
         raise RangeError(
-            f"argument '{argument}' is {number}, expected a number that fits in {name_of(dtype)}"
+            f"argument '{argument}' is {shown}, expected a number that fits in {name_of(dtype)}"
         ) from None
     return host.VALUES.describe(array, argument)
 

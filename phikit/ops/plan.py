@@ -15,6 +15,7 @@ from phikit.errors import DeviceError, DTypeError, OutputError, ShapeError
 from phikit.kernels.call import Call, Program
 from phikit.kernels.layout import memory_order
 from phikit.meta import Inference, MetaTensor, Number
+from phikit.meta.reduction import widened
 from phikit.settings import Flags
 
 Input = tuple[Spec, Library] | type
@@ -104,6 +105,8 @@ def fit_output(inference: Inference, out: MetaTensor) -> Inference:
         )
     if stretches:
         space, first_dims = out.shape, tuple(first + extra for first in first_dims)
+    if inference.widens:
+        dtype = widened(dtype, out.dtype)
     return Inference(out, dtype, space, first_dims, inference.reduced)
 
 
