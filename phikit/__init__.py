@@ -16,6 +16,7 @@ from phikit.ops.elementwise import (
     subtract,
 )
 from phikit.ops.explain import explain
+from phikit.ops.memory import release_memory
 from phikit.ops.reduction import all, amax, amin, any, max, mean, min, nansum, prod, sum
 from phikit.ops.registry import register_kernel
 from phikit.ops.transfer import to_device, to_host
@@ -48,6 +49,7 @@ __all__ = [
     "pow",
     "prod",
     "register_kernel",
+    "release_memory",
     "remainder",
     "set_num_threads",
     "subtract",

@@ -1,12 +1,13 @@
 """NumPy arrays, and whatever NumPy can turn into one."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from phikit.arrays.operand import Library, Operand, Spec
+from phikit.arrays.operand import DirectLibrary, Operand, Spec
 from phikit.dtypes import as_dtype
 from phikit.errors import ArgumentError, ShapeError
 
@@ -29,18 +30,23 @@ def view_of(spec: Spec, owner: Operand, *, writable: bool) -> np.ndarray:
     return view
 
 
-class NumPy(Library):
+class NumPy(DirectLibrary):
     def describe(self, array: Any, argument: str) -> Operand:
         as_dtype(array.dtype, argument)
         spec = Spec(array.shape, array.strides, array.dtype)
         # The flag's bit, as asking for `writeable` warns on the results of np.broadcast_arrays.
         return Operand(spec, pointer_of(array), array, self, bool(array.flags.num & 0x400))
 
+    def factory(self, spec: Spec) -> Callable[[], Any]:
+        if spec.is_row_major:
+            return functools.partial(np.empty, spec.shape, spec.dtype)
+        return functools.partial(np.ndarray, spec.shape, spec.dtype, None, 0, spec.strides)
+
     def allocator(self, spec: Spec) -> Callable[[int], Operand]:
-        strides = None if spec.is_row_major else spec.strides
+        new_array = self.factory(spec)
 
         def allocate(stream: int) -> Operand:
-            array = np.ndarray(spec.shape, spec.dtype, None, 0, strides)
+            array = new_array()
             return Operand(spec, pointer_of(array), array, self)
 
         return allocate

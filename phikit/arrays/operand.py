@@ -102,3 +102,15 @@ class Library(ABC):
 
     def mark_written(self, array: Any) -> None:  # noqa: B027
         """Tell the library that a kernel wrote into the user's array."""
+
+
+class DirectLibrary(Library):
+    """One whose CPU arrays a repeated call can take and make without running any Python."""
+
+    @abstractmethod
+    def factory(self, spec: Spec) -> Callable[[], Any]:
+        """The quickest way to what `allocator` makes."""
+
+    def guard(self, array: Any, *, is_output: bool) -> Callable[[Any], bool] | None:
+        """What is left to check, and to do, for each array of the same kind and layout."""
+        return None

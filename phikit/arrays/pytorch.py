@@ -1,16 +1,23 @@
 """PyTorch tensors. Only imported once the user has passed one."""
 
+import ctypes
+import functools
+import mmap
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from phikit.arrays.operand import CPU, VECTOR_BYTES, Device, Library, Operand, Spec
+from phikit.arrays.operand import CPU, VECTOR_BYTES, Device, DirectLibrary, Operand, Spec
 from phikit.dtypes import as_dtype, name_of
 from phikit.errors import ArgumentError, DeviceError
 
+_HUGE_PAGES_FROM = 4 << 20
+_libc = ctypes.CDLL(None)
 
-class PyTorch(Library):
+
+class PyTorch(DirectLibrary):
     def describe(self, array: Any, argument: str) -> Operand:
         _check_usable(array, argument)
         dtype, pointer = as_dtype(array.dtype, argument), array.data_ptr()
@@ -22,15 +29,27 @@ class PyTorch(Library):
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         lazy_signs = array.is_conj(), array.is_neg()
         spec = Spec(tuple(array.shape), strides, dtype, device, misalignment, *lazy_signs)
-        writable = not array.is_inference() or torch.is_inference_mode_enabled()
-        return Operand(spec, pointer, array, self, writable, stream)
+        return Operand(spec, pointer, array, self, _is_writable(array), stream)
+
+    def factory(self, spec: Spec) -> Callable[[], Any]:
+        strides = tuple([stride // spec.dtype.itemsize for stride in spec.strides])
+        dtype = getattr(torch, name_of(spec.dtype))
+        if spec.device != CPU:
+            device = torch.device(str(spec.device))
+            return functools.partial(
+                torch.empty_strided, spec.shape, strides, dtype=dtype, device=device
+            )
+        # What torch.compile's own code allocates with. It takes half as long as `torch.empty`.
+        empty = torch._C._dynamo.guards._empty_strided_cpu
+        new_tensor = functools.partial(empty, spec.shape, strides, dtype)
+        is_large = spec.size * spec.dtype.itemsize >= _HUGE_PAGES_FROM
+        return functools.partial(_on_huge_pages, new_tensor) if is_large else new_tensor
 
     def allocator(self, spec: Spec) -> Callable[[int], Operand]:
-        strides = [stride // spec.dtype.itemsize for stride in spec.strides]
-        dtype, device = getattr(torch, name_of(spec.dtype)), torch.device(str(spec.device))
+        new_tensor = self.factory(spec)
 
         def allocate(stream: int) -> Operand:
-            tensor = torch.empty_strided(spec.shape, strides, dtype=dtype, device=device)
+            tensor = new_tensor()
             return Operand(spec, tensor.data_ptr(), tensor, self, stream=stream)
 
         return allocate
@@ -38,9 +57,37 @@ class PyTorch(Library):
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)
 
+    def guard(self, array: Any, *, is_output: bool) -> Callable[[Any], bool] | None:
+        def admit(tensor: Any) -> bool:
+            if _would_lose_grad(tensor) or (is_output and not _is_writable(tensor)):
+                return False
+            if is_output:
+                self.mark_written(tensor)
+            return True
+
+        return admit if is_output or array.requires_grad else None
+
+
+def _on_huge_pages(new_tensor: Callable[[], Any]) -> Any:
+    """Fresh memory is faulted in several times faster so. NumPy asks for them; PyTorch does not."""
+    tensor = new_tensor()
+    if sys.platform == "linux":
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, length = tensor.data_ptr() + skipped, tensor.nbytes - skipped
+        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+def _is_writable(tensor: Any) -> bool:
+    return not tensor.is_inference() or torch.is_inference_mode_enabled()
+
+
+def _would_lose_grad(tensor: Any) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
 
 def _check_usable(tensor: Any, argument: str) -> None:
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if _would_lose_grad(tensor):
         raise ArgumentError(
             f"argument '{argument}' requires grad, which the result would lose; "
             f"expected {argument}.detach(), or a call under torch.no_grad()"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -64,4 +65,5 @@ def _environment() -> bytes:
         spec = util.find_spec(library)
         assert spec is not None and spec.origin is not None
         sources.append(Path(spec.origin).with_name("_version.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
+    code = b"".join(source.read_bytes() for source in sources)
+    return hashlib.sha256(code + sys.version.encode()).digest()

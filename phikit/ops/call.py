@@ -1,6 +1,8 @@
 """Runs a call: look up its plan, allocate the result, launch."""
 
-from collections.abc import Callable, Hashable, Sequence
+import functools
+import importlib
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,42 +25,82 @@ from phikit.settings import current_flags
 MAX_PLANS = 4096
 NUMBERS = (int, float, complex)
 
-_plans: dict[Hashable, Plan] = {}
+_plans: dict[Any, Plan] = {}
 dispatch.on_change.append(_plans.clear)
 
 observer: ContextVar[Callable[[Plan], Any] | None] = ContextVar("phikit_observer", default=None)
 """If set, it gets each call's plan, and nothing runs."""
 
 
-def call(op: Op, arguments: Sequence[Any], attributes: tuple[Any, ...], out: Any) -> Any:
-    try:
-        if observer.get() is None and any(isinstance(a, MetaTensor) for a in (*arguments, out)):
-            return _infer(op, arguments, attributes, out)
+class Caller:
+    """`run(*operands, out, *attributes)` is the call of one op.
+
+    It starts as Python. Once some CPU call of the op is repeated it becomes a compiled function,
+    which replays the calls that it knows and hands the others back.
+    """
+
+    __slots__ = ("_seen", "op", "run")
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self._seen: set[int] | None = set()
+        self.run: Callable[..., Any] = functools.partial(self._call, None)
+
+    def _call(self, fingerprint: bytes | None, *arguments: Any) -> Any:
+        count = len(self.op.operands)
+        try:
+            return self._interpret(
+                fingerprint, arguments[:count], arguments[count], arguments[count + 1 :]
+            )
+        except PhikitError as error:
+            error.op = self.op.name
+            raise
+
+    def _interpret(
+        self, fingerprint: bytes | None, given: Sequence[Any], out: Any, attributes: tuple[Any, ...]
+    ) -> Any:
+        op, observe = self.op, observer.get()
+        if not observe and any(isinstance(each, MetaTensor) for each in (*given, out)):
+            return _infer(op, given, attributes, out)
         inputs = [
             each if type(each) in NUMBERS else _adopt(each, name)
-            for each, name in zip(arguments, op.operands, strict=True)
+            for each, name in zip(given, op.operands, strict=True)
         ]
         output = None if out is None else _adopt_output(out)
         plan = _plan_for(op, inputs, attributes, output)
-        if observe := observer.get():
+        if observe:
             return observe(plan)
         operands = [
             each if isinstance(each, Operand) else _adopt_number(each, plan.call.dtype, name)
             for each, name in zip(inputs, op.operands, strict=True)
         ]
         if output is None:
-            return plan.library.present(_run(plan, operands).array)
-        output.library.mark_written(output.array)
-        if _writes_safely(plan, operands, output):
-            _run(plan, operands, output)
+            out = plan.library.present(_run(plan, operands).array)
         else:
-            staged = _allocate_like(output)
-            _run(_plan_for(op, inputs, attributes, staged), operands, staged)
-            copy_into(output, staged)
+            output.library.mark_written(output.array)
+            if _writes_safely(plan, operands, output):
+                _run(plan, operands, output)
+            else:
+                staged = _allocate_like(output)
+                _run(_plan_for(op, inputs, attributes, staged), operands, staged)
+                copy_into(output, staged)
+            given, operands = (*given, out), [*operands, output]
+        if fingerprint:
+            _shortcuts().remember(fingerprint, plan, given, operands, attributes)
+        elif self._seen is not None and plan.result.device == CPU:
+            self._compile_on_repeat(self._seen, plan)
         return out
-    except PhikitError as error:
-        error.op = op.name
-        raise
+
+    def _compile_on_repeat(self, seen: set[int], plan: Plan) -> None:
+        if id(plan) in seen:
+            operands, variables = len(self.op.operands), (current_flags, observer)
+            self.run, self._seen = _shortcuts().entry_point(self._call, operands, variables), None
+        seen.add(id(plan))
+
+
+@functools.cache
+def _shortcuts() -> Any:
+    return importlib.import_module("phikit.ops.shortcuts")
 
 
 def copy_into(output: Operand, source: Operand) -> Operand:
@@ -120,7 +162,7 @@ def _plan_for(
     return plan
 
 
-def _frozen(attribute: Any) -> Hashable:
+def _frozen(attribute: Any) -> Any:
     """A key that keeps apart 1, 1.0 and True, and that no later change to a list can alter."""
     if attribute is None or type(attribute) is int:
         return attribute

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from phikit.meta.elementwise import infer_binary
-from phikit.ops.call import call
+from phikit.ops.call import Caller
 from phikit.ops.registry import define, publish
 
 _ARGUMENTS = """
@@ -29,10 +29,10 @@ class Binary(Protocol):
 
 
 def _binary(name: str, promotes_like: np.ufunc, summary: str) -> Binary:
-    op = define(name, ("x", "y"), functools.partial(infer_binary, promotes_like))
+    caller = Caller(define(name, ("x", "y"), functools.partial(infer_binary, promotes_like)))
 
     def function(x: Any, y: Any, *, axis: int | None = None, out: Any = None) -> Any:
-        return call(op, (x, y), (axis,), out)
+        return caller.run(x, y, out, axis)
 
     return publish(function, name, summary + _ARGUMENTS)
 

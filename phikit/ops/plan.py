@@ -16,6 +16,7 @@ from phikit.kernels.call import Call, Program
 from phikit.kernels.layout import memory_order
 from phikit.meta import Inference, MetaTensor, Number
 from phikit.meta.reduction import widened
+from phikit.ops.memory import recycling
 from phikit.settings import Flags
 
 Input = tuple[Spec, Library] | type
@@ -83,7 +84,7 @@ def make_plan(
     )
     program = kernel.plan(call) if result.size else None
     library = arrays[leader][1]
-    allocate = library.allocator(result)
+    allocate = recycling(library.allocator(result), library, result)
     return Plan(call, kernel, program, result, allocate, library, leader, tuple(copies), may_alias)
 
 

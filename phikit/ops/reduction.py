@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from phikit.meta.reduction import AVERAGE, EXTREME, TOTAL, TRUTH, ReductionRule, infer_reduction
-from phikit.ops.call import call
+from phikit.ops.call import Caller
 from phikit.ops.registry import define, publish
 
 Axes = int | Sequence[int] | None
@@ -44,21 +44,21 @@ class CastingReduction(Protocol):
 
 
 def _reduction(name: str, rule: ReductionRule, summary: str) -> Reduction:
-    op = define(name, ("x",), functools.partial(infer_reduction, rule))
+    caller = Caller(define(name, ("x",), functools.partial(infer_reduction, rule)))
 
     def function(x: Any, axis: Axes = None, *, keepdims: bool = False, out: Any = None) -> Any:
-        return call(op, (x,), (axis, keepdims), out)
+        return caller.run(x, out, axis, keepdims)
 
     return publish(function, name, summary + _ARGUMENTS)
 
 
 def _casting_reduction(name: str, rule: ReductionRule, summary: str) -> CastingReduction:
-    op = define(name, ("x",), functools.partial(infer_reduction, rule))
+    caller = Caller(define(name, ("x",), functools.partial(infer_reduction, rule)))
 
     def function(
         x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None
     ) -> Any:
-        return call(op, (x,), (axis, keepdims, dtype), out)
+        return caller.run(x, out, axis, keepdims, dtype)
 
     return publish(function, name, summary + _ARGUMENTS + _DTYPE)
 

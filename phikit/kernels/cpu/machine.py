@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 import os
+import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -75,3 +76,15 @@ def load(key: str, build: Callable[[str], llvm.ModuleRef]) -> int:
             linked = library.export_symbol(symbol).link(_linker(), f"{symbol} {next(_serial)}")
             _addresses[key] = keep_forever(linked)[symbol]
         return _addresses[key]
+
+
+@functools.cache
+def load_function(name: str) -> int:
+    """The address of "module:function", compiled from 64-bit integers to one."""
+
+    def build(symbol: str) -> llvm.ModuleRef:
+        from phikit.kernels.cpu.compiler import compile_function
+
+        return compile_function(pkgutil.resolve_name(name), symbol, host())
+
+    return load(name, build)

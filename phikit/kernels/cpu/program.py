@@ -3,7 +3,7 @@
 import array
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from phikit import settings
 from phikit.arrays.host import pointer_of
 from phikit.arrays.operand import Operand
 from phikit.kernels.call import Call, Step
-from phikit.kernels.cpu import machine, pool
+from phikit.kernels.cpu import machine
+from phikit.kernels.cpu.runtime import pool
 from phikit.kernels.cpu.schedule import schedule
 from phikit.kernels.cpu.variants import STATUS, Elementwise, Reduction
 from phikit.kernels.formula import formula_of
@@ -28,38 +29,47 @@ class CpuProgram:
     def __init__(self, call: Call) -> None:
         self.op = call.op
         self.schedule = plan = schedule(formula_of(call), simplify(call))
-        self.table = array.array("q", plan.table)
+        self._table = array.array("q", plan.table)
+        self.table_address = self._table.buffer_info()[0]
         self.helpers = max(min(plan.tasks, int(plan.nanoseconds / NANOSECONDS_PER_THREAD)) - 1, 0)
+        self._loaded: tuple[int, Any] | None = None
 
-    @functools.cached_property
-    def kernel(self) -> tuple[int, Any]:
-        return _load(self.schedule.variant)
+    @property
+    def threads(self) -> int:
+        return min(self.helpers + 1, settings.get_num_threads())
+
+    @property
+    def kernel(self) -> int:
+        return self._load()[0]
+
+    @property
+    def reporter(self) -> Callable[[], Any]:
+        """Has NumPy report a division by zero, so that `np.errstate` applies."""
+        return functools.partial(np.remainder if self.op == "remainder" else np.floor_divide, 1, 0)
 
     def steps(self) -> list[Step]:
-        plan, threads = self.schedule, min(self.helpers + 1, settings.get_num_threads())
-        launch = f"{_counted(plan.tasks, 'task')} on {_counted(threads, 'thread')}"
+        plan = self.schedule
+        launch = f"{_counted(plan.tasks, 'task')} on {_counted(self.threads, 'thread')}"
         if plan.merges:
             launch += f", then a merge of {plan.tasks // plan.merges} partials for each result"
         return [Step(f"{plan.variant.formula!r}: {plan.variant}", launch)]
 
     def run(self, operands: Sequence[Operand], stream: int) -> None:
-        plan, (address, kernel) = self.schedule, self.kernel
+        plan, (address, kernel) = self.schedule, self._load()
         scratch = np.empty(plan.scratch_bytes, np.uint8) if plan.merges else None
         pointers = [operand.pointer for operand in operands]
         frame = array.array("q", [0, 0 if scratch is None else pointer_of(scratch), *pointers])
-        table_at, frame_at = self.table.buffer_info()[0], frame.buffer_info()[0]
-        if self.helpers and settings.get_num_threads() > 1:
-            pool.run(address, table_at, frame_at, plan.tasks, self.helpers)
-            if plan.merges:
-                kernel(table_at, frame_at, plan.tasks, plan.tasks + plan.merges)
-        else:
-            kernel(table_at, frame_at, 0, plan.tasks + plan.merges)
+        frame_address, first_task = frame.buffer_info()[0], 0
+        if self.threads > 1:
+            pool.run(address, self.table_address, frame_address, plan.tasks, self.helpers)
+            first_task = plan.tasks
+        kernel(self.table_address, frame_address, first_task, plan.tasks + plan.merges)
         if frame[STATUS]:
-            self.report_zero_division()
+            self.reporter()
 
-    def report_zero_division(self) -> None:
-        """Have NumPy do it, so that the message is its own and `np.errstate` applies."""
-        getattr(np, self.op)(1, 0)
+    def _load(self) -> tuple[int, Any]:
+        self._loaded = self._loaded or _load(self.schedule.variant)
+        return self._loaded
 
 
 def compile_variant(variant: Elementwise | Reduction, symbol: str, on: machine.Processor) -> Any:

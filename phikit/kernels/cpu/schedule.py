@@ -209,7 +209,7 @@ def _reduction_variant(
             lanes_walked = min(register // math.gcd(register, inner.size), SHORT)
             lanes_walked = lanes_walked if inner.size < 8 or lanes_walked <= 2 else 1
 
-    steps = []
+    steps: list[tuple[int | None, int | None, int | None]] = []
     for operand, size in enumerate(sizes):
         strides = across.strides[operand], walked.strides[operand], short.strides[operand]
         if operand == len(sizes) - 1:

@@ -109,4 +109,8 @@ def cut(dim: Dim, longest: int, patch: int = 1) -> Cut:
 
 
 def nest(cuts: Sequence[Cut]) -> list[int]:
-    return [word for each in cuts for word in (*each[:STRIDES], *each.strides)]
+    return [
+        word
+        for each in cuts
+        for word in (each.blocks, each.length, each.last_length, *each.strides)
+    ]

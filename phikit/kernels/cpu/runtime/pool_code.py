@@ -4,7 +4,7 @@ Work is claimed, never assigned. The caller works too and waits only for chunks 
 worker that is slow to wake, or has no core, delays nobody.
 """
 
-from phikit.kernels.cpu.pool import (
+from phikit.kernels.cpu.runtime.pool import (
     ASLEEP,
     BUSY,
     CHUNKS,
@@ -20,7 +20,7 @@ from phikit.kernels.cpu.pool import (
     UNFINISHED,
     WORKERS,
 )
-from phikit.kernels.cpu.words import (
+from phikit.kernels.cpu.runtime.words import (
     call_address,
     exchange,
     external,

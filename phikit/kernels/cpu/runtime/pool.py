@@ -2,48 +2,41 @@
 
 Numba's own pools will not do: `omp` kills a forked child, `workqueue` aborts when two threads
 call at once, and `tbb` exists only for x86. These are Python threads that stay in compiled code,
-without the GIL, and the loop that they run is in `pool_loop`.
+without the GIL, and the loop that they run is in `pool_code`.
 """
 
 import ctypes
 import functools
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from phikit import settings
 from phikit.kernels.cache import compile_lock
 from phikit.kernels.cpu import machine
+from phikit.kernels.cpu.runtime import c_api
 
 # The counters that threads contend for each have a cache line of their own.
 BUSY, WORKERS, LIMIT, KERNEL, TABLE, FRAME, TASKS, CHUNKS = range(8)
 UNCLAIMED, UNFINISHED, SEATS = 16, 32, 48
 SEAT_WORDS, ASLEEP, LOCK = 16, 0, 1
 
-_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
-    ("PyMem_RawCalloc", ctypes.pythonapi)
-)
-_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_WORDS = SEATS + SEAT_WORDS * settings.MAX_THREADS
+_new_lock = c_api.python_function("PyThread_allocate_lock", ctypes.c_void_p)
+_state = machine.keep_forever((ctypes.c_int64 * (SEATS + SEAT_WORDS * settings.MAX_THREADS))())
+ADDRESS = ctypes.addressof(_state)
 
-ADDRESS: int = _allocate(_WORDS, 8)
-"""Never freed, since workers outlive the interpreter."""
-_state = (ctypes.c_int64 * _WORDS).from_address(ADDRESS)
+on_change: list[Callable[[], None]] = []
+"""Called when the workers that a call could count on may no longer be the right ones."""
 
 
-@functools.cache
-def loop_address() -> int:
-    def build(symbol: str) -> Any:
-        from phikit.kernels.cpu import compiler, pool_loop
-
-        return compiler.compile_function(pool_loop.take_part, symbol, machine.host())
-
-    return machine.load("pool", build)
+def code() -> int:
+    return machine.load_function("phikit.kernels.cpu.runtime.pool_code:take_part")
 
 
 @functools.cache
 def _loop() -> Any:
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(loop_address())
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(code())
 
 
 def run(kernel: int, table: int, frame: int, tasks: int, helpers: int) -> None:
@@ -68,6 +61,8 @@ def _hire(helpers: int) -> None:
 
 def _follow_settings() -> None:
     _state[LIMIT] = settings.get_num_threads() - 1
+    for notify in on_change:
+        notify()
 
 
 def _forget_workers() -> None:

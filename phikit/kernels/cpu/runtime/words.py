@@ -19,9 +19,9 @@ def read(target: CpuTarget, table: Lanes, index: Lanes) -> Lanes:
 
 
 @staged
-def read_int(target: CpuTarget, address: Lanes) -> Lanes:
-    """A C int."""
-    return target.load(address, INT32).convert(INT64)
+def read_int(target: CpuTarget, table: Lanes, index: Lanes) -> Lanes:
+    """The C int that a word starts with."""
+    return target.load(table + index * WORD, INT32).convert(INT64)
 
 
 @staged

@@ -1,0 +1,30 @@
+"""The memory of large results, which is recycled."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from phikit.arrays import host
+from phikit.arrays.operand import Library, Spec
+
+RECYCLED_FROM = 1 << 20
+
+
+def recycling(allocate: Callable[..., Any], library: Library, spec: Spec) -> Callable[..., Any]:
+    """`allocate`, drawing on freed results if what it makes is a large NumPy array."""
+    if spec.size * spec.dtype.itemsize < RECYCLED_FROM or not isinstance(library, host.NumPy):
+        return allocate
+    from phikit.kernels.cpu.runtime import recycler
+
+    return functools.partial(recycler.allocate, allocate)
+
+
+def release_memory() -> int:
+    """Give the memory kept from freed results, 512 MiB at most, back to the system.
+
+    Returns:
+        How many bytes that was.
+    """
+    from phikit.kernels.cpu.runtime import recycler
+
+    return recycler.release()
