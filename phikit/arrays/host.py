@@ -40,7 +40,8 @@ class NumPy(DirectLibrary):
     def factory(self, spec: Spec) -> Callable[[], Any]:
         if spec.is_row_major:
             return functools.partial(np.empty, spec.shape, spec.dtype)
-        return functools.partial(np.ndarray, spec.shape, spec.dtype, None, 0, spec.strides)
+        new_array: Any = np.ndarray
+        return functools.partial(new_array, spec.shape, spec.dtype, None, 0, spec.strides)
 
     def allocator(self, spec: Spec) -> Callable[[int], Operand]:
         new_array = self.factory(spec)

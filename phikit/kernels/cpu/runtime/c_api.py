@@ -1,11 +1,11 @@
 """Addresses in CPython's and NumPy's C interfaces, for compiled code to call."""
 
 import ctypes
+import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
 
 
 def python_function(name: str, result: Any, *arguments: Any) -> Any:
@@ -22,7 +22,7 @@ def capsule_words(capsule: Any, name: bytes | None) -> Any:
 
 
 # NumPy never renumbers this table.
-_NUMPY_API = capsule_words(_multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+_NUMPY_API = capsule_words(pkgutil.resolve_name("numpy._core._multiarray_umath:_ARRAY_API"), None)
 PACK, SET_HANDLER, GET_HANDLER, DEFAULT_HANDLER = (_NUMPY_API[i] for i in (65, 304, 305, 306))
 
 

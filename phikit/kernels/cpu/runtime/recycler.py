@@ -58,7 +58,7 @@ def _capsule() -> Any:
 
 
 def allocate(make_array: Callable[..., Any], *arguments: Any) -> Any:
-    """Make an array from kept memory if there is any, unless the user has a handler of their own."""
+    """Make an array from kept memory if there is any, unless the user has set a handler."""
     if _get_handler() is not _default_capsule:
         return make_array(*arguments)
     try:

@@ -1,0 +1,1 @@
+"""Times phikit beside its peers. `python -m benchmarks --help` says how."""
