@@ -72,8 +72,8 @@ def as_dtype(dtype: Any, argument: str = "dtype") -> DType:
         name = name_of(dtype)
     elif type(dtype).__module__ == "torch":
         name = str(dtype).removeprefix("torch.")
-    elif isinstance(dtype, str) and dtype in NAMES:
-        name = dtype
+    elif dtype is None or (isinstance(dtype, str) and dtype in NAMES):
+        name = str(dtype)  # NumPy would read None as float64.
     else:
         try:
             name = np.dtype(dtype).name

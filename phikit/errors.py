@@ -1,5 +1,8 @@
 """What phikit raises. Each error is also the built-in kind that NumPy raises for the mistake."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 
 
@@ -10,6 +13,16 @@ class PhikitError(Exception):
 
     def __str__(self) -> str:
         return f"{self.op}: {self.args[0]}" if self.op else str(self.args[0])
+
+
+@contextlib.contextmanager
+def raised_by(op: str) -> Iterator[None]:
+    """Name `op` in any of phikit's errors that leaves the block."""
+    try:
+        yield
+    except PhikitError as error:
+        error.op = op
+        raise
 
 
 class ArgumentError(PhikitError, TypeError):

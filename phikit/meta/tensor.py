@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from phikit.dtypes import DType, as_dtype, name_of
-from phikit.errors import ArgumentError, ShapeError
+from phikit.errors import ArgumentError, ShapeError, raised_by
 
 Shape = tuple[int | None, ...]
 MAX_RANK = 64
@@ -22,17 +22,17 @@ class MetaTensor:
 
     __slots__ = ("_dtype", "_shape")
 
+    @raised_by("MetaTensor")
     def __init__(self, shape: Iterable[int | None], dtype: Any) -> None:
         try:
             sizes = tuple(None if size is None else operator.index(size) for size in shape)
         except TypeError:
             raise ArgumentError(
-                f"MetaTensor: argument 'shape' is {shape!r}, "
-                "expected a sequence of integers or None"
+                f"argument 'shape' is {shape!r}, expected a sequence of integers or None"
             ) from None
         if len(sizes) > MAX_RANK or any(size is not None and size < 0 for size in sizes):
             raise ShapeError(
-                f"MetaTensor: argument 'shape' is {sizes}, expected at most {MAX_RANK} sizes, "
+                f"argument 'shape' is {sizes}, expected at most {MAX_RANK} sizes, "
                 "each at least 0, or None if unknown"
             )
         self._shape = sizes
@@ -84,7 +84,7 @@ class Number(MetaTensor):
     __slots__ = ("python_type",)
 
     def __init__(self, python_type: type) -> None:
-        super().__init__((), python_type)
+        self._shape, self._dtype = (), as_dtype(python_type)
         self.python_type = python_type
 
 

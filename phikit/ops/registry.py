@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from phikit import dispatch
 from phikit.dispatch import Kernel, Key, Op
 from phikit.dtypes import as_dtype
-from phikit.errors import ArgumentError
+from phikit.errors import ArgumentError, raised_by
 from phikit.meta.elementwise import infer_copy
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -32,6 +32,7 @@ def publish(function: _Function, name: str, doc: str) -> _Function:
     return function
 
 
+@raised_by("register_kernel")
 def register_kernel(
     op: str,
     backend: str,
