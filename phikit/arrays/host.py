@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -28,6 +28,13 @@ def view_of(spec: Spec, owner: Operand, *, writable: bool) -> np.ndarray:
     view = np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
     view.flags.writeable = writable
     return view
+
+
+def refuse_masked(array: Any, argument: str) -> NoReturn:
+    raise ArgumentError(
+        f"argument '{argument}' is a masked array, whose mask would be ignored; "
+        f"expected a plain array such as {argument}.filled(value)"
+    )
 
 
 class NumPy(DirectLibrary):
@@ -61,9 +68,11 @@ class Values(NumPy):
 
     def describe(self, array: Any, argument: str) -> Operand:
         try:
-            converted = np.asarray(array)
+            converted = np.asanyarray(array)
         except ValueError as error:
             raise ShapeError(f"argument '{argument}' is not rectangular: {error}") from None
+        if type(converted) is not np.ndarray and np.ma.isMaskedArray(converted):
+            refuse_masked(converted, argument)
         if converted.dtype == object and converted.ndim == 0:
             raise ArgumentError(
                 f"argument '{argument}' is of type {type(array).__name__}, "
