@@ -47,9 +47,9 @@ def _is_nonzero(x: Lanes) -> Lanes:
 def _truncate(x: Lanes, dtype: DType) -> Lanes:
     # Out of range, C leaves the result open and machines differ. Here it is 0 beyond 64 bits
     # and for NaN, and wraps below that.
-    signed = where(abs(x) < 2.0**63, x, 0).convert(INT64)
+    signed = where((x >= -(2.0**63)) & (x < 2.0**63), x, 0).convert(INT64)
     if dtype != UINT64:
-        return where(x == -(2.0**63), -(2**63), signed).convert(dtype)
+        return signed.convert(dtype)
     is_large = (x >= 2.0**63) & (x < 2.0**64)
     return where(is_large, where(is_large, x, 0).convert(UINT64), signed.view(UINT64))
 
