@@ -1,0 +1,48 @@
+"""The package as an editor, `help`, `pickle` and a fresh interpreter see it."""
+
+import inspect
+import pickle
+import pydoc
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import phikit as pk
+from tests.samples import ELEMENTWISE, REDUCTIONS
+
+
+def test_importing_and_inferring_shapes_load_no_heavy_library():
+    script = (
+        "import sys, phikit as pk;"
+        "pk.sum(pk.add(pk.MetaTensor((2, None), 'float16'), 1), 0);"
+        "print(*{name.split('.')[0] for name in sys.modules})"
+    )
+    folder = Path(pk.__file__).parents[1]
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True).split()
+    assert "phikit" in loaded
+    assert not {"numba", "llvmlite", "ml_dtypes", "torch", "cupy", "mpi4py"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ELEMENTWISE + REDUCTIONS)
+def test_an_op_looks_like_a_function_written_by_hand(name):
+    op = getattr(pk, name)
+    assert name in pk.__all__
+    assert pickle.loads(pickle.dumps(op)) is op
+
+    signature = inspect.signature(op)
+    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    if name in ELEMENTWISE:
+        expected = "(x, y, *, axis=None, out=None)"
+    elif name in ("sum", "nansum", "mean", "prod"):
+        expected = "(x, axis=None, *, dtype=None, keepdims=False, out=None)"
+    else:
+        expected = "(x, axis=None, *, keepdims=False, out=None)"
+    assert str(inspect.Signature(parameters)) == expected
+
+    text = pydoc.render_doc(op, renderer=pydoc.plaintext)
+    assert f"\n{name}(" in text
+    assert all(f"{each.name}:" in op.__doc__ for each in parameters[1:])
+    with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected keyword argument 'dim'"):
+        op(1, 1, dim=0)
