@@ -1,7 +1,7 @@
 """Lets a Numba kernel, CPU or CUDA, call Python functions that work on `Lanes`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -67,19 +67,25 @@ def _type_of(value: Any) -> Any:
     return LanesType(value.dtype, value.width)
 
 
+def _tuple_like(numba_type: Any, members: Iterable[Any]) -> tuple[Any, ...]:
+    is_named = isinstance(numba_type, types.BaseNamedTuple)
+    return numba_type.instance_class(*members) if is_named else tuple(members)
+
+
 def _blank(target: Target, numba_type: Any) -> Any:
     if isinstance(numba_type, types.BaseTuple):
-        return tuple(_blank(target, each) for each in numba_type)
+        return _tuple_like(numba_type, (_blank(target, each) for each in numba_type))
     dtype, width = _lanes_of(numba_type)
     return Lanes(target, llvm_type(dtype, width)(ir.Undefined), dtype)
 
 
 def _unpack(target: Target, numba_type: Any, value: ir.Value) -> Any:
     if isinstance(numba_type, types.BaseTuple):
-        return tuple(
+        members = (
             _unpack(target, each, target.builder.extract_value(value, index))
             for index, each in enumerate(numba_type)
         )
+        return _tuple_like(numba_type, members)
     return Lanes(target, value, _lanes_of(numba_type)[0])
 
 
