@@ -1,0 +1,1 @@
+"""The CUDA backend. Planning is plain Python; Numba loads only when a kernel must be compiled."""

@@ -1,0 +1,112 @@
+"""The kernel for elementwise ops and short rows: each thread computes whole results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numba import cuda
+
+from phikit.dtypes import INT64
+from phikit.kernels.cuda import packets
+from phikit.kernels.cuda.packets import advance, coordinates_of, divide, offset_of
+from phikit.kernels.cuda.target import CudaTarget, staged, unpack
+from phikit.kernels.cuda.variants import THREADS, WARP, Access, Bands, Flat, FlatTable
+from phikit.kernels.lanes import Lanes, concatenate, fold, where
+
+Operands = tuple[Lanes, ...]
+
+
+def build(variant: Flat) -> Any:
+    width, unroll = variant.width, variant.unroll
+    dtypes = [storage.raw for storage in variant.formula.storages]
+    edge_accesses = tuple(map(packets.one_element, variant.accesses, dtypes))
+    one_by_one = variant._replace(accesses=edge_accesses, width=1)
+
+    @staged
+    def compute_packets(
+        target: CudaTarget, table: FlatTable, at: Operands, block: Lanes, thread: Lanes, turn: Lanes
+    ) -> None:
+        block, thread, turn = (x.convert(table.body.dtype) for x in (block, thread, turn))
+        places = []
+        for packet in range(unroll):
+            slot = (turn * unroll + packet) * THREADS + thread
+            if table.bands:
+                index, is_real = _place_in_band(target, table.bands, block, slot, width)
+                is_real &= index < table.body
+            else:
+                index = (block * (unroll * THREADS) + slot) * width
+                is_real = index < table.body
+            # Idle threads load the first packet, so that no branch comes between the loads.
+            places.append((where(is_real, index, 0) + table.head, is_real))
+        _compute(target, variant, table, at, places)
+
+    @staged
+    def compute_edge(target: CudaTarget, table: FlatTable, at: Operands, thread: Lanes) -> None:
+        edge = thread.convert(table.body.dtype)
+        index = where(edge < table.head, edge, edge + table.body)
+        _compute(target, one_by_one, table, at, [(index, edge < table.edges)])
+
+    has_edges = width > 1
+
+    @cuda.jit
+    def flat(packed: Any, operands: Any) -> None:
+        table, block, thread = unpack(packed), cuda.blockIdx.x, cuda.threadIdx.x
+        for turn in range(table.rounds):
+            compute_packets(table, operands, block, thread, turn)
+        if has_edges and block == 0 and thread < table.edges:
+            compute_edge(table, operands, thread)
+
+    return flat
+
+
+def _place_in_band(
+    target: CudaTarget, bands: Bands, block: Lanes, slot: Lanes, width: int
+) -> tuple[Lanes, Lanes]:
+    """The first index of a block's packet number `slot`, and whether there is such a packet."""
+    run, row = divide(target, slot >> WARP.bit_length() - 1, bands.height)
+    position = (block * bands.runs_in_block + run) * WARP + (slot & WARP - 1)
+    band, packet = divide(target, position, bands.packets_in_row)
+    row += band * bands.height.value
+    start, end = ((r * bands.row_length + (2 * width - 1)) & -2 * width for r in (row, row + 1))
+    index = start + packet * width
+    return index, (run < bands.runs_in_block) & (row < bands.row_count) & (index < end)
+
+
+def _compute(
+    target: CudaTarget,
+    variant: Flat,
+    table: FlatTable,
+    at: Operands,
+    places: Sequence[tuple[Lanes, Lanes]],
+) -> None:
+    """Load the packets at all these indices, and then store those that are real."""
+    formula, nest, width = variant.formula, table.nest, variant.width
+
+    def address_of(operand: int, access: Access, index: Lanes) -> Lanes:
+        if access.walk == "number":
+            return at[operand]
+        if access.walk == "linear":
+            return advance(at[operand], index * nest[0].strides[operand])
+        return advance(at[operand], offset_of(coordinates_of(target, index, nest), nest, operand))
+
+    def load(operand: int, index: Lanes) -> Lanes:
+        access, dtype = variant.accesses[operand], formula.inputs[operand].raw
+        if access.walk == "scattered" and width > 1:
+            lanes = [address_of(operand, access, index + lane) for lane in range(width)]
+            return concatenate([packets.load(target, each, dtype, access) for each in lanes])
+        across, along = nest[0].strides[operand], table.depth_strides[operand]
+        address = address_of(operand, access, index)
+        return packets.load(target, address, dtype, access, (width, across), (variant.depth, along))
+
+    inputs = [[load(i, index) for i in range(len(formula.inputs))] for index, _ in places]
+    if formula.reduces_by is None:
+        together = formula.evaluate(*map(concatenate, zip(*inputs, strict=True)))
+        results = [together[first : first + width] for first in range(0, together.width, width)]
+    else:
+        reduction, count = formula.reduction, target.constant(variant.depth, INT64)
+        bursts = [fold(formula.evaluate(*raw), reduction.combine, width) for raw in inputs]
+        results = [formula.finish(reduction.widen(burst), count) for burst in bursts]
+    access = variant.accesses[-1]
+    for (index, is_real), result in zip(places, results, strict=True):
+        with target.only_if(is_real):
+            address = address_of(-1, access, index)
+            packets.store(target, address, result, access, nest[0].strides[-1])
