@@ -20,7 +20,7 @@ written, `sparse(..., written=False)` for a huge `out`, and `set(view, values)` 
 parts with `get(array[-100:])`. Its driver is an `ExecutorDriver`, which starts each test afresh:
 
 - `launches`, `waits` and `log` (both, in order); `clear()` forgets them. `counters` is their sum.
-- `allocations`: the bytes at each live pointer.
+- `allocations`: the bytes at each live pointer. `held`: what waits for the next copy to the host.
 - `count = True` turns on the sector, bank and bytes-in-flight counters.
 - `blocks = first_and_last`, or any function of the kernel's name and grid, runs only the blocks
   that it returns, or all for None.
@@ -87,6 +87,7 @@ class ExecutorDriver:
         self.memory = memory
         self.allocations: dict[int, int] = {}
         self.log: list[Launch | Wait] = []
+        self.held: list[object] = []
         self.count = False
         self.blocks: Callable[[str, Dim3], Iterable[Dim3] | None] | None = None
         # The executor's regions start aligned, so a misaligned view has bytes before it. Loads
@@ -107,6 +108,7 @@ class ExecutorDriver:
 
     def clear(self) -> None:
         self.log.clear()
+        self.held.clear()
 
     @contextlib.contextmanager
     def options(self, *, count=False, blocks=None) -> Iterator["ExecutorDriver"]:
@@ -144,9 +146,13 @@ class ExecutorDriver:
     def copy_to_host(self, destination, pointer, stream) -> None:
         assert destination.flags.forc
         destination.ravel("K").view(np.uint8)[:] = self.memory.read(pointer, destination.nbytes)
+        self.held.clear()
 
     def wait(self, stream, other) -> None:
         self.log.append(Wait(stream, other))
+
+    def keep_alive(self, owner, stream) -> None:
+        self.held.append(owner)
 
 
 def _span_of(view: np.ndarray) -> tuple[Spec, np.ndarray, int]:
@@ -261,6 +267,13 @@ def _open_executor(ordinal: int) -> ExecutorDriver:
     return _executors[ordinal]
 
 
+def _device_of(pointer: int) -> int:
+    region = _memory.regions.below(pointer)
+    if pointer and (region is None or pointer > region.base + region.size):
+        raise DeviceError("no allocation holds it")
+    return int(bool(pointer) and region.base in _executors[1].allocations)
+
+
 def _drop_plans() -> None:
     for notify in dispatch.on_change:
         notify()
@@ -276,7 +289,7 @@ def ptx_target() -> Iterator[PtxTarget]:
     with (
         mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device),
         mock.patch.dict(seam.drivers, clear=True),
-        mock.patch.object(seam, "open_driver", _open_executor),
+        mock.patch.multiple(seam, open_driver=_open_executor, device_of=_device_of),
     ):
         _drop_plans()  # They hold kernels that another driver loaded.
         try:

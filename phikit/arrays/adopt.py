@@ -3,40 +3,41 @@
 import functools
 import pkgutil
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from phikit.arrays import host
+from phikit.arrays import foreign, host
 from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
-from phikit.arrays.operand import Library, Operand
-from phikit.errors import ArgumentError
+from phikit.arrays.operand import Operand
 
 # The module and class of an array, and the `Library` that handles it.
-_KNOWN = [("torch", "Tensor", "phikit.arrays.pytorch:PYTORCH")]
+_KNOWN = [
+    ("torch", "Tensor", "phikit.arrays.pytorch:PYTORCH"),
+    ("cupy", "ndarray", "phikit.arrays.cupy_arrays:CUPY"),
+    ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", "phikit.arrays.numba_arrays:NUMBA"),
+]
 
 
 def adopt(array: Any, argument: str) -> Operand:
     """View any supported array, list or scalar as an operand."""
-    library = _library_of(type(array))  # type: ignore[arg-type]
-    if library is None:
-        raise ArgumentError(
-            f"argument '{argument}' is a masked array, whose mask would be ignored; "
-            f"expected a plain array such as {argument}.filled(value)"
-        )
-    return library.describe(array, argument)
+    return _describer_of(type(array))(array, argument)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=256)
-def _library_of(kind: type) -> Library | None:
+def _describer_of(kind: type) -> Callable[[Any, str], Operand]:
     def derives_from(module: str, name: str) -> bool:
         return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
     if issubclass(kind, np.ndarray):
-        return None if derives_from("numpy.ma", "MaskedArray") else host.NUMPY
+        is_masked = derives_from("numpy.ma", "MaskedArray")
+        return host.refuse_masked if is_masked else host.NUMPY.describe
+    if issubclass(kind, np.generic | int | float | complex | list | tuple):
+        return host.VALUES.describe
     if issubclass(kind, DeviceArray):
-        return DEVICE_ARRAYS
+        return DEVICE_ARRAYS.describe
     for module, name, library in _KNOWN:
         if derives_from(module, name):
-            return pkgutil.resolve_name(library)
-    return host.VALUES
+            return pkgutil.resolve_name(library).describe
+    return foreign.describe

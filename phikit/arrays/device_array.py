@@ -1,27 +1,33 @@
 """phikit's own GPU array, for those who have neither CuPy nor PyTorch."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from phikit.arrays import views
-from phikit.arrays.driver import DEFAULT_STREAM, Driver, driver_for
+import numpy as np
+
+from phikit.arrays import dlpack, views
+from phikit.arrays.driver import DEFAULT_STREAM, LEGACY_STREAM, Driver, driver_for
 from phikit.arrays.operand import VECTOR_BYTES, Device, Library, Operand, Spec
 from phikit.dtypes import DType, name_of
-from phikit.errors import DeviceError
+from phikit.errors import DeviceError, ShapeError
+
+_NO_STREAM = -1
+"""How a DLPack consumer says that it will do the ordering itself."""
 
 
 class Allocation:
     """Pooled memory that goes back when the last view of it is dropped."""
 
-    __slots__ = ("_driver", "pointer")
+    __slots__ = ("__weakref__", "_driver", "pointer")
 
     def __init__(self, driver: Driver, nbytes: int) -> None:
         self._driver, self.pointer = driver, 0
         if nbytes:
             self.pointer = driver.allocate(nbytes, DEFAULT_STREAM)
 
-    def __del__(self) -> None:
-        if self.pointer:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self.pointer and not is_finalizing():
             self._driver.free(self.pointer, DEFAULT_STREAM)
 
 
@@ -89,12 +95,76 @@ class DeviceArray:
             raise TypeError(f"len: {self} is 0-d, expected at least one dim")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator["DeviceArray"]:
+        return (self[index] for index in range(len(self)))
+
+    def item(self) -> Any:
+        """The only element, as a Python number. Waits for the GPU."""
+        if self.size != 1:
+            raise ShapeError(f"item: {self} has {self.size} elements, expected 1")
+        value = np.empty((), self.dtype)
+        driver_for(self.device.ordinal).copy_to_host(value, self._pointer, DEFAULT_STREAM)
+        return value.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __repr__(self) -> str:
         sizes = ", ".join(map(str, self.shape))
         return f"DeviceArray({name_of(self.dtype)}[{sizes}] on {self.device})"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise DeviceError(f"{self} is not in host memory; copy it there with pk.to_host")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self} cannot be pickled or copied so; use pk.to_host or pk.to_device")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.dtype.type.__module__ != "numpy":
+            # So that `hasattr` says no, and consumers turn to DLPack.
+            raise AttributeError(f"__cuda_array_interface__ has no name for {name_of(self.dtype)}")
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": None if self._spec.is_row_major else self.strides,
+            "typestr": self.dtype.str,
+            "data": (self._pointer if self.size else 0, not self._writable),
+            "stream": LEGACY_STREAM,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Share the memory, and make the consumer's `stream` wait for the work queued on it."""
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError(f"{self} is only shared in place; copy with pk.to_host or to_device")
+        if stream is not None and (not isinstance(stream, int) or stream < _NO_STREAM):
+            raise ValueError(f"argument 'stream' is {stream!r}, expected a handle, -1 or None")
+        versioned = max_version is not None and max_version[0] >= 1
+        capsule = dlpack.pack(
+            self._spec, self._pointer, self._owner, writable=self._writable, versioned=versioned
+        )
+        if stream is not None and stream not in (_NO_STREAM, DEFAULT_STREAM, LEGACY_STREAM):
+            driver_for(self.device.ordinal).wait(stream, DEFAULT_STREAM)
+        return capsule
 
 
 class DeviceArrays(Library):

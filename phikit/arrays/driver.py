@@ -11,6 +11,13 @@ Dim3 = tuple[int, int, int]
 
 DEFAULT_STREAM = 0
 """CUDA's legacy default stream, by the handle that PyTorch and CuPy give it."""
+LEGACY_STREAM = 1
+"""The same stream, as DLPack, the array interface and the driver API name it."""
+
+
+def stream_named(handle: int) -> int:
+    """One handle for each stream, so that no stream is made to wait for itself."""
+    return DEFAULT_STREAM if handle == LEGACY_STREAM else int(handle)
 
 
 class Binary(NamedTuple):
@@ -22,7 +29,7 @@ class Binary(NamedTuple):
 
 
 class Driver(Protocol):
-    """One GPU. Streams are raw handles. Only `copy_to_host` waits for the device."""
+    """One GPU. Streams are raw handles. Only the two copies wait for the device."""
 
     name: str
     compute_capability: tuple[int, int]
@@ -48,11 +55,21 @@ class Driver(Protocol):
     def wait(self, stream: int, other: int) -> None:
         """Make later work on `stream` wait for the work queued on `other` so far."""
 
+    def keep_alive(self, owner: object, stream: int) -> None:
+        """Hold a reference to `owner` at least until the work queued on `stream` is done."""
+
 
 def _open_cuda_driver(ordinal: int) -> Driver:
     from phikit.arrays.cuda_driver import CudaDriver
 
     return CudaDriver(ordinal)
+
+
+def device_of(pointer: int) -> int:
+    """The GPU that holds an address, or the current one for the null pointer of an empty array."""
+    from phikit.arrays import cuda_driver
+
+    return cuda_driver.device_of(pointer)
 
 
 open_driver: Callable[[int], Driver] = _open_cuda_driver

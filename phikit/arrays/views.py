@@ -60,7 +60,8 @@ def _checked(entry: Any) -> Any:
     if entry is None or entry is ... or isinstance(entry, slice):
         return entry
     # NumPy takes a bool as a mask, and an array as a list of positions. Neither gives a view.
-    if isinstance(entry, bool) or not hasattr(entry, "__index__") or getattr(entry, "ndim", 0):
+    rank = getattr(entry, "ndim", 0)
+    if isinstance(entry, bool) or rank or not hasattr(entry, "__index__"):
         raise ArgumentError(
             f"index is of type {type(entry).__name__}, expected integers, slices, '...' or None"
         )

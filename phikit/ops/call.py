@@ -117,8 +117,8 @@ def _allocate_like(model: Operand) -> Operand:
 
 
 def _run(plan: Plan, operands: list[Operand], output: Operand | None = None) -> Operand:
-    stream = (output or operands[plan.leader]).stream
-    output = output or plan.allocate(stream)
+    output = output or plan.allocate(operands[plan.leader].stream)
+    stream = output.stream  # Not always the leader's: phikit's own arrays keep to one stream.
     if plan.program is None:
         return output
     operands = [plain_copy(x) if i in plan.copies else x for i, x in enumerate(operands)]

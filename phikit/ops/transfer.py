@@ -37,16 +37,15 @@ def to_device(x: Any, device: int = 0) -> DeviceArray:
         spec = Spec(values.shape, strides, values.dtype, destination)
         result = DEVICE_ARRAYS.allocator(spec)(DEFAULT_STREAM)
         if values.size:
-            driver.copy_to_device(result.pointer, _bytes_of(values), result.stream)
+            driver.copy_to_device(result.pointer, values.ravel(order="K"), result.stream)
         return result.array
 
 
 def to_host(x: Any) -> np.ndarray:
     """Copy any library's array, from any device, to a new NumPy array. Waits for the GPU."""
     with _errors_of("to_host"):
-        source = adopt(x, "x")
-        values = _gapless_values(source)
-        return values.copy(order="K") if source.spec.device == CPU else values
+        values = _gapless_values(adopt(x, "x"))
+        return values if values.flags.writeable else values.copy(order="K")
 
 
 @contextlib.contextmanager
@@ -59,7 +58,7 @@ def _errors_of(op: str) -> Iterator[None]:
 
 
 def _gapless_values(source: Operand) -> np.ndarray:
-    """Plain values that fill one stretch of host memory: that of `source`, if it will do."""
+    """Plain values that fill one stretch of host memory: a read-only view, if `source` will do."""
     spec = source.spec
     if not spec.size:
         return np.empty(spec.shape, as_dtype(spec.dtype))
@@ -67,9 +66,9 @@ def _gapless_values(source: Operand) -> np.ndarray:
         # A kernel packs a view far faster than the bus would carry its gaps.
         source = source if _is_gapless(spec) else plain_copy(source)
         spec = source.spec
-        values = np.ndarray(spec.shape, spec.dtype, strides=spec.strides)
-        driver = driver_for(spec.device.ordinal)
-        driver.copy_to_host(_bytes_of(values), source.pointer, source.stream)
+        memory = np.empty(spec.size * spec.dtype.itemsize, np.uint8)
+        driver_for(spec.device.ordinal).copy_to_host(memory, source.pointer, source.stream)
+        values = np.ndarray(spec.shape, spec.dtype, memory, 0, spec.strides)
     else:
         values = host.view_of(spec, source, writable=False)
     if not (_is_gapless(spec) and spec.dtype.isnative):
@@ -88,7 +87,3 @@ def _is_gapless(spec: Spec) -> bool:
 
 def _innermost_first(array: np.ndarray) -> list[int]:
     return sorted(range(array.ndim), key=lambda dim: (array.strides[dim], -dim))
-
-
-def _bytes_of(gapless: np.ndarray) -> np.ndarray:
-    return gapless.ravel(order="K").view(np.uint8)
