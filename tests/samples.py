@@ -58,7 +58,12 @@ def on_targets(names, cases, *, cpu=None, ptx=None):
 def run(target, op, *arguments, **options):
     """Call an op with copies of the NumPy arrays on `target`, and fetch the result."""
     placed = [target.put(each) if isinstance(each, np.ndarray) else each for each in arguments]
-    return target.get(getattr(pk, op)(*placed, **options))
+    result = target.get(getattr(pk, op)(*placed, **options))
+    if target.name == "cpu":  # There a repeated call is replayed by other code, and costs little.
+        again = target.get(getattr(pk, op)(*placed, **options))
+        assert (again.dtype, again.strides) == (result.dtype, result.strides)
+        assert again.tobytes() == result.tobytes()
+    return result
 
 
 def complex_of(real, imag, dtype):

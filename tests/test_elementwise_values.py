@@ -99,7 +99,7 @@ class TestIntegerDivision:
             divisors = np.where(np.arange(37) == position, 0, y)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                got = run(target, op, x, divisors)
+                got = target.get(getattr(pk, op)(target.put(x), target.put(divisors)))
             assert_identical(got, np.where(divisors == 0, 0, getattr(np, op)(x, y)))
             messages = [str(w.message) for w in caught if w.category is RuntimeWarning]
             assert messages == [f"divide by zero encountered in {op}"] * (target.name == "cpu")

@@ -92,11 +92,15 @@ OVERLAPS = {
 def test_out_may_overlap_the_operands(target, case):
     expected = random_values("float32", (75, 75))
     whole = target.put(expected)
-    x, y, out = OVERLAPS[case](whole)
-    pk.add(x, y, out=out)
-    x, y, out = OVERLAPS[case](expected)
-    out[...] = x + y
-    assert_identical(target.get(whole), expected)
+    apart = [target.put(each) for each in OVERLAPS[case](expected)]
+    for _ in range(2):
+        # The same layouts without any overlap first, so that the plan is already known.
+        pk.add(*apart[:2], out=apart[2])
+        x, y, out = OVERLAPS[case](whole)
+        pk.add(x, y, out=out)
+        x, y, out = OVERLAPS[case](expected)
+        out[...] = x + y
+        assert_identical(target.get(whole), expected)
 
 
 @pytest.mark.parametrize("axis, part", [(0, np.s_[0]), (1, np.s_[-1])])
