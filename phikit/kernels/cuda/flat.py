@@ -7,7 +7,7 @@ from numba import cuda
 
 from phikit.dtypes import INT64
 from phikit.kernels.cuda import packets
-from phikit.kernels.cuda.packets import advance, coordinates_of, divide, offset_of
+from phikit.kernels.cuda.packets import Pending, advance, coordinates_of, divide, offset_of
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Access, Bands, Flat, FlatTable
 from phikit.kernels.lanes import Lanes, concatenate, fold, where
@@ -45,13 +45,14 @@ def build(variant: Flat) -> Any:
         index = where(edge < table.head, edge, edge + table.body)
         _compute(target, one_by_one, table, at, [(index, edge < table.edges)])
 
-    has_edges = width > 1
+    has_edges, is_banded = width > 1, variant.banded
 
     @cuda.jit
     def flat(packed: Any, operands: Any) -> None:
         table, block, thread = unpack(packed), cuda.blockIdx.x, cuda.threadIdx.x
-        for turn in range(table.rounds):
-            compute_packets(table, operands, block, thread, turn)
+        for turn in range(table.rounds if is_banded else 1):
+            if table.body:
+                compute_packets(table, operands, block, thread, turn)
         if has_edges and block == 0 and thread < table.edges:
             compute_edge(table, operands, thread)
 
@@ -88,16 +89,19 @@ def _compute(
             return advance(at[operand], index * nest[0].strides[operand])
         return advance(at[operand], offset_of(coordinates_of(target, index, nest), nest, operand))
 
-    def load(operand: int, index: Lanes) -> Lanes:
+    def request(operand: int, index: Lanes) -> Pending:
         access, dtype = variant.accesses[operand], formula.inputs[operand].raw
         if access.walk == "scattered" and width > 1:
             lanes = [address_of(operand, access, index + lane) for lane in range(width)]
-            return concatenate([packets.load(target, each, dtype, access) for each in lanes])
+            return packets.joined([packets.request(target, each, dtype, access) for each in lanes])
         across, along = nest[0].strides[operand], table.depth_strides[operand]
         address = address_of(operand, access, index)
-        return packets.load(target, address, dtype, access, (width, across), (variant.depth, along))
+        return packets.request(
+            target, address, dtype, access, (width, across), (variant.depth, along)
+        )
 
-    inputs = [[load(i, index) for i in range(len(formula.inputs))] for index, _ in places]
+    pending = [[request(i, index) for i in range(len(formula.inputs))] for index, _ in places]
+    inputs = [[arrive() for arrive in packet] for packet in pending]
     if formula.reduces_by is None:
         together = formula.evaluate(*map(concatenate, zip(*inputs, strict=True)))
         results = [together[first : first + width] for first in range(0, together.width, width)]

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from phikit.dtypes import INT64, DType, integer_dtype
 from phikit.kernels.cuda.target import CudaTarget
@@ -12,6 +12,8 @@ from phikit.kernels.lanes import Lanes, concatenate, where
 Side = tuple[int, Lanes | None]
 """A packet's length in one direction, and the stride there unless the access knows the step."""
 SINGLE: Side = (1, None)
+Pending = Callable[[], Lanes]
+"""Lanes on their way. Taking them apart waits for them, so ask for all before calling any."""
 
 
 def divide(target: CudaTarget, n: Lanes, divisor: Divisor) -> tuple[Lanes, Lanes]:
@@ -47,17 +49,17 @@ def one_element(access: Access, dtype: DType) -> Access:
     return Access((0, access.steps[1]), min(access.alignment, dtype.itemsize), access.walk)
 
 
-def load(
+def request(
     target: CudaTarget,
     address: Lanes,
     dtype: DType,
     access: Access,
     across: Side = SINGLE,
     along: Side = SINGLE,
-) -> Lanes:
+) -> Pending:
     """A packet, with the lanes across it side by side. A number stands in for its own address."""
     if access.walk == "number":
-        return address.view(dtype)[0].broadcast(across[0] * along[0])
+        return lambda: address.view(dtype)[0].broadcast(across[0] * along[0])
     # Each lane is so many unknown strides, and then a known number of bytes, from the first.
     places = []
     for depth in range(along[0]):
@@ -71,35 +73,39 @@ def load(
         for count, (_, stride) in zip(strides, (across, along), strict=True):
             start = advance(start, stride * count) if count and stride is not None else start
         wanted = sorted({element for own, element in places if own == strides})
-        runs[strides] = _load_run(target, start, dtype, wanted, access.alignment)
-    return concatenate([runs[strides][element] for strides, element in places])
+        runs[strides] = _request_run(target, start, dtype, wanted, access.alignment)
+    return joined([runs[strides][element] for strides, element in places])
 
 
-def _load_run(
+def joined(pieces: Sequence[Pending]) -> Pending:
+    return lambda: concatenate([piece() for piece in pieces])
+
+
+def _request_run(
     target: CudaTarget, address: Lanes, dtype: DType, wanted: Sequence[int], alignment: int
-) -> dict[int, Lanes]:
+) -> dict[int, Pending]:
     """The elements at the sorted indices `wanted`. Nothing outside their span is read."""
-    itemsize, lowest, found = dtype.itemsize, wanted[0], {}
-    if alignment < itemsize:
-        piece = integer_dtype(alignment, signed=False)
-        for index in wanted:
-            offsets = range(index * itemsize, (index + 1) * itemsize, alignment)
-            found[index] = concatenate([target.load(address + o, piece) for o in offsets]).view(
-                dtype
-            )
-        return found
+    itemsize, lowest = dtype.itemsize, wanted[0]
+
+    def elements(words: Sequence[Lanes], count: int) -> list[Pending]:
+        arrive = functools.cache(lambda: target.pinned(concatenate(words)).view(dtype).each())
+        return [functools.partial(lambda lane: arrive()[lane], lane) for lane in range(count)]
+
+    found: dict[int, Pending] = {}
     for index in wanted:
         if index in found:
             continue
-        count = alignment // itemsize
+        count = max(alignment // itemsize, 1)
         while True:
             first = index - (index - lowest) % count
             covered = range(first, first + count)
             if count == 1 or (covered[-1] <= wanted[-1] and len({*covered} & {*wanted}) > 1):
                 break
             count //= 2
-        lanes = target.load(address + first * itemsize, dtype, count)
-        found.update(zip(covered, lanes.each(), strict=True))
+        nbytes = min(count * itemsize, alignment)
+        offsets = range(first * itemsize, (first + count) * itemsize, nbytes)
+        words = [target.load(address + offset, nbytes) for offset in offsets]
+        found.update(zip(covered, elements(words, count), strict=True))
     return found
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from phikit.arrays.operand import VECTOR_BYTES
 from phikit.kernels.cuda.geometry import (
     LINE_BYTES,
+    SECTOR_BYTES,
     Placement,
     Side,
     access_along,
@@ -37,6 +38,7 @@ from phikit.kernels.layout import Dim
 MAX_LANES = 32
 """Results that a thread computes at once. More would cost registers and compile time."""
 MAX_BAND_HEIGHT = 32
+MIN_BANDED_BLOCKS = 8
 TILE_BYTES = 16 * 1024
 MAX_TURNED_INPUTS = 2
 
@@ -94,13 +96,13 @@ def plan_flat(
 
     bands: Bands | tuple[()] = ()
     rounds, blocks = 1, ceil_div(body, THREADS * unroll * width)
-    if level := _revisited_dim(dims, THREADS * unroll * width):
+    if blocks >= MIN_BANDED_BLOCKS and (level := _revisited_dim(dims, THREADS * unroll * width)):
         bands, rounds, blocks = _plan_bands(dims, level, width, unroll, index_bytes)
     variant = Flat(
         formula, tuple(accesses), width, row.size, unroll, len(dims), bool(bands), index_bytes
     )
     nest = nest_of(dims, index_bytes)
-    table = FlatTable(nest, row.strides, head, body, total - body, rounds if body else 0, bands)
+    table = FlatTable(nest, row.strides, head, body, total - body, rounds, bands)
     return Launch(variant, table, (max(blocks, 1), 1, 1))
 
 
@@ -137,6 +139,8 @@ def _plan_bands(
     packets = 2 * ceil_div(length, 2 * width)
     runs_in_round = THREADS // WARP * unroll
     rounds = ceil_div(height, runs_in_round)
+    while rounds * runs_in_round % height > rounds * runs_in_round // 4:
+        rounds += 1  # Or else over a quarter of the warps would idle.
     runs = rounds * runs_in_round // height
     blocks = ceil_div(ceil_div(row_count, height) * packets, runs * WARP)
     packets_in_row, rows = divisor_of(packets, index_bytes), divisor_of(height, index_bytes)
@@ -174,7 +178,10 @@ def _plan_tiled(
     area = power_below(TILE_BYTES // sum([placements[operand].itemsize for operand in turned]))
     if min(across.size, down.size) < math.isqrt(area) // 2:
         return None
-    if width < most:
+    pitches = strides_of(by_rows[1:], -1)
+    for operand in turned:
+        pitches += strides_of(by_columns[1:], operand)
+    if math.gcd(*pitches) % SECTOR_BYTES:
         area *= 2  # The sides of these tiles cut through sectors, so make them fewer.
     rows = power_below(math.isqrt(area))
     columns = area // rows

@@ -34,10 +34,13 @@ MIN_SHORT_RESULTS = 1024
 """With fewer results, a kernel for this one length is not worth compiling."""
 ENOUGH_BLOCKS = 512
 """Four for each multiprocessor of a large GPU."""
+FEWEST_BLOCKS = 144
+"""One for each. Below this, filling the device comes before saving traffic."""
 MAX_SHARED_BLOCKS = 2048
+LONG_STRETCH_BYTES = 512
 MAX_PARTIAL_BYTES = 128
 """Of one thread's partial results, which live in registers and pass through shared memory."""
-INPUT_PER_SCRATCH = 48
+INPUT_PER_SCRATCH = 56
 """Bytes of input behind each byte of partials, which are written and then read again."""
 
 
@@ -66,6 +69,7 @@ class _Sharing(NamedTuple):
     team: int
     shares: int
     """Blocks that work on the same results."""
+    results_in_block: int
 
 
 def plan_reduction(formula: Formula, dims: Sequence[Dim], placements: Sequence[Placement]) -> Plan:
@@ -86,7 +90,7 @@ def plan_reduction(formula: Formula, dims: Sequence[Dim], placements: Sequence[P
         packing = _pack_columns(kept, reduced, placements[0], partial_size)
     scratch_ratio = INPUT_PER_SCRATCH * partial_size * packing.folds
     most_shares = max(count * placements[0].itemsize // scratch_ratio, 1)
-    sharing = _share(packing, placements[0].itemsize, most_shares)
+    sharing = _share(packing, placements[0].itemsize, most_shares, FEWEST_BLOCKS)
     if sharing.shares == packing.folds == 1:
         return Plan((_launch(formula, packing, sharing, placements, count),))
 
@@ -109,7 +113,7 @@ def plan_reduction(formula: Formula, dims: Sequence[Dim], placements: Sequence[P
         share_stride=row_bytes * packing.folds,
     )
     merge = _Packing(reads, [Dim(partials, (row_bytes, 0), True)], along_rows=results == 1)
-    sharing = _share(merge, partial_size, 1)
+    sharing = _share(merge, partial_size, 1, 0)
     second = _launch(formula, merge, sharing, [scratch, placements[-1]], count, reads_partials=True)
     return Plan((first, second), strides[-1])
 
@@ -173,30 +177,36 @@ def _unroll(packing: _Packing, itemsize: int) -> int:
     return unroll_for(packing.width * packing.depth * itemsize, 16)
 
 
-def _share(packing: _Packing, itemsize: int, most_shares: int) -> _Sharing:
-    """Spread each result over threads, then over blocks, until the device is full."""
+def _share(packing: _Packing, itemsize: int, most_shares: int, fewest_blocks: int) -> _Sharing:
+    """Spread each result over threads, and over blocks, until the device is full."""
     results = _volume(packing.kept) // packing.width
     rounds = ceil_div(_volume(packing.reduced) // packing.depth, _unroll(packing, itemsize))
-    most = min(power_above(rounds), THREADS)
+    most = thrifty = min(power_above(rounds), THREADS)
+    granule = 1
     if packing.along_rows:
         team = max(min(most, WARP), min(most, power_below(rounds // 4)))
     else:
-        # Threads side by side read a stretch of a row: a long one, unless blocks are too few.
-        packet_bytes = packing.width * itemsize
-        beside = min(power_above(results), 4 * LINE_BYTES // packet_bytes, THREADS)
-        team = min(THREADS // beside, most)
-        shortest = LINE_BYTES if most_shares > 1 else SECTOR_BYTES
-        most = max(team, min(most, THREADS * packet_bytes // shortest))
-
-    def shares_for(team: int, blocks: int) -> int:
-        return max(min(MAX_SHARED_BLOCKS // blocks, rounds // (2 * team), most_shares), 1)
-
+        # The larger the teams, the shorter the stretch of a row that their block reads. That
+        # wastes more where stretches start and end inside sectors.
+        block_bytes = THREADS * packing.width * itemsize
+        cut_bytes = SECTOR_BYTES - math.gcd(SECTOR_BYTES, *strides_of(packing.reduced, 0))
+        narrow = THREADS // min(power_above(results), THREADS)
+        team = min(max(narrow, block_bytes // LONG_STRETCH_BYTES), most)
+        thrifty = block_bytes // max(power_above(16 * cut_bytes), LINE_BYTES)
+        most = max(team, min(most, block_bytes // SECTOR_BYTES))
+        row = packing.kept[0].size // packing.width
+        if cut_bytes and len(packing.kept) > 1 and row <= THREADS:
+            # A block that takes whole rows cuts none.
+            granule, most = row, min(most, THREADS // power_above(row))
+            team = min(team, most)
     while True:
-        blocks = ceil_div(results * team, THREADS)
-        shares = shares_for(team, blocks)
-        is_full = blocks * (1 if packing.along_rows else shares) >= ENOUGH_BLOCKS
-        if is_full or team == most:
-            return _Sharing(team, shares)
+        results_in_block = THREADS // team // granule * granule
+        blocks = ceil_div(results, results_in_block)
+        shares = max(min(MAX_SHARED_BLOCKS // blocks, rounds // (2 * team), most_shares), 1)
+        # Along rows a larger team is free, and may save the second launch.
+        blocks *= 1 if packing.along_rows else shares
+        if team == most or blocks >= (ENOUGH_BLOCKS if team < thrifty else fewest_blocks):
+            return _Sharing(team, shares, results_in_block)
         team *= 2
 
 
@@ -211,7 +221,7 @@ def _launch(
     reads_partials: bool = False,
 ) -> Launch:
     (across, *outer_kept), (along, *outer_reduced) = packing.kept, packing.reduced
-    width, depth, (team, shares) = packing.width, packing.depth, sharing
+    width, depth, (team, shares, results_in_block) = packing.width, packing.depth, sharing
     kept = [grouped(across, width, across.size // width), *outer_kept]
     reduced = [grouped(along, depth, along.size // depth), *outer_reduced]
     index_bytes = 8 if count > 2**30 else index_bytes_for([*packing.kept, *packing.reduced])
@@ -246,6 +256,7 @@ def _launch(
         low_bit=low_bit,
         high_bit=low_bit + team_bits,
         results=results,
+        results_in_block=results_in_block,
         packets=packets,
         packets_in_share=packets_in_share,
         edges=runs * edges_in_run,
@@ -267,4 +278,4 @@ def _launch(
         index_bytes,
     )
     note = f"teams of {team} {'along rows' if packing.along_rows else 'down columns'}"
-    return Launch(variant, table, (ceil_div(results * team, THREADS), shares, 1), note)
+    return Launch(variant, table, (ceil_div(results, results_in_block), shares, 1), note)

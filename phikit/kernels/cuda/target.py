@@ -39,6 +39,13 @@ class CudaTarget(Target):
     def narrow_float16(self, x: Lanes) -> Lanes:
         return self._convert("cvt.rn.f16.f32 $0, $1;", x, FLOAT16)
 
+    def integers_to_floats(self, x: Lanes, dtype: DType) -> Lanes:
+        if x.kind != "i" or x.dtype.itemsize > 1:
+            return super().integers_to_floats(x, dtype)
+        # Given the sum of two int8s, NVVM 13.5 converts all 16 bits of the register that holds it.
+        registers = x.convert(_register_dtype(x.dtype))
+        return self._convert("cvt.rn.f32.s8 $0, $1;", registers, FLOAT32).convert(dtype)
+
     def _convert(self, ptx: str, x: Lanes, dtype: DType) -> Lanes:
         return concatenate(
             [self._assembly(ptx, [dtype], [a], has_effects=False)[0] for a in x.each()]
@@ -71,14 +78,22 @@ class CudaTarget(Target):
     # Accesses are inline PTX because NVVM splits vectors whose lanes are narrower than a word,
     # and moves a load down to its use, where it would no longer overlap with the others.
 
-    def load(self, address: Lanes, dtype: DType, width: int = 1) -> Lanes:
-        """One access, of up to 16 bytes and aligned to its size."""
-        nbytes = width * dtype.itemsize
+    def load(self, address: Lanes, nbytes: int) -> Lanes:
+        """The words of one access, of up to 16 bytes and aligned to its size."""
         word, count = _word_dtype(nbytes), max(nbytes // _WORD_BYTES, 1)
         register = _register_dtype(word)
         ptx = f"ld{_access(address, nbytes)} {_registers(count)}, [${count}];"
         words = self._assembly(ptx, [register] * count, [address], has_effects=True)
-        return concatenate([each.convert(word) for each in words]).view(dtype)
+        return concatenate([each.convert(word) for each in words])
+
+    def pinned(self, words: Lanes) -> Lanes:
+        """The same words, which NVVM cannot take apart before the accesses emitted so far."""
+        if words.dtype != UINT32:
+            return words
+        ptx = "mov.b32 $0, $1;"
+        return concatenate(
+            [self._assembly(ptx, [UINT32], [x], has_effects=True)[0] for x in words.each()]
+        )
 
     def store(self, address: Lanes, x: Lanes) -> None:
         words = [each.convert(_register_dtype(each.dtype)) for each in _as_words(x).each()]

@@ -12,7 +12,7 @@ from numba import cuda
 from phikit.arrays.operand import VECTOR_BYTES
 from phikit.dtypes import INT32, INT64, DType
 from phikit.kernels.cuda import packets
-from phikit.kernels.cuda.packets import advance, coordinates_of, least, offset_of
+from phikit.kernels.cuda.packets import Pending, advance, coordinates_of, least, offset_of
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Teams, TeamsTable
 from phikit.kernels.lanes import Lanes, concatenate, fold, where
@@ -41,12 +41,13 @@ def build(variant: Teams) -> Any:
         low, high, one = table.low_bit, table.high_bit, thread.constant(1)
         member = (thread & (one << high) - 1) >> low
         team = (thread & (one << low) - 1) | (thread >> high << low)
-        result = block * (thread.constant(THREADS) >> high - low) + team
+        result = block * table.results_in_block + team
         coordinates = coordinates_of(target, result, table.kept)
         origins = _moved(
             variant, at, [offset_of(coordinates, table.kept, i) for i in range(len(at))]
         )
-        return origins, member, coordinates[0] * width, result < table.results
+        has_work = (team < table.results_in_block) & (result < table.results)
+        return origins, member, coordinates[0] * width, has_work
 
     @staged
     def start(target: CudaTarget) -> Total:
@@ -67,7 +68,7 @@ def build(variant: Teams) -> Any:
         for packet in range(variant.unroll):
             index = first + team * packet
             # Past the end the first packet is loaded again, so that no branch parts the loads.
-            raw, is_whole = _load_packet(
+            raw, is_whole = _request_packet(
                 target, variant, table, at, where(index < end, index, first)
             )
             loaded.append((raw, is_whole & (index < end)))
@@ -88,7 +89,8 @@ def build(variant: Teams) -> Any:
             places = _last_row(variant, table, at, edge, column)
         else:
             places = [_edge_of_run(target, variant, table, at, edge)]
-        bursts = [_burst(variant, _load_element(target, variant, x), real, 1) for x, real in places]
+        loaded = [(_request_element(target, variant, at), is_real) for at, is_real in places]
+        bursts = [_burst(variant, raw, is_real, 1) for raw, is_real in loaded]
         total = reduction.accumulate(total, reduction.widen(concatenate(bursts)))
         return total, edge + _team_size(table)
 
@@ -108,7 +110,8 @@ def build(variant: Teams) -> Any:
     @staged
     def join_published(target: CudaTarget, partial: Lanes, thread: Lanes) -> Lanes:
         pieces = _shared_pieces(target, partial, thread)
-        other = [target.load(at, partial.dtype, lanes.stop - lanes.start) for at, lanes in pieces]
+        nbytes = min(width * partial.dtype.itemsize, VECTOR_BYTES)
+        other = [target.load(address, nbytes).view(partial.dtype) for address, _ in pieces]
         return reduction.combine(partial, concatenate(other))
 
     @staged
@@ -175,9 +178,9 @@ def _head(variant: Teams, table: TeamsTable, at: Operands) -> Lanes:
     return -at[0].convert(table.count.dtype) >> shift & variant.depth - 1
 
 
-def _load_packet(
+def _request_packet(
     target: CudaTarget, variant: Teams, table: TeamsTable, at: Operands, index: Lanes
-) -> tuple[list[Lanes], Lanes]:
+) -> tuple[list[Pending], Lanes]:
     """The inputs' lanes, and whether the packet lies within its run."""
     nest, depth = table.reduced, variant.depth
     coordinates = coordinates_of(target, index, nest)
@@ -190,7 +193,7 @@ def _load_packet(
     lanes = []
     for i, dtype in enumerate(dtypes_of(variant)[:-1]):
         sides = (variant.width, table.width_strides[i]), (depth, table.depth_strides[i])
-        lanes.append(packets.load(target, at[i], dtype, variant.accesses[i], *sides))
+        lanes.append(packets.request(target, at[i], dtype, variant.accesses[i], *sides))
     return lanes, is_whole
 
 
@@ -223,17 +226,17 @@ def _last_row(
     return places
 
 
-def _load_element(target: CudaTarget, variant: Teams, at: Operands) -> list[Lanes]:
+def _request_element(target: CudaTarget, variant: Teams, at: Operands) -> list[Pending]:
     return [
-        packets.load(target, address, dtype, packets.one_element(access, dtype))
+        packets.request(target, address, dtype, packets.one_element(access, dtype))
         for address, dtype, access in zip(
             at[:-1], dtypes_of(variant), variant.accesses, strict=False
         )
     ]
 
 
-def _burst(variant: Teams, raw: Sequence[Lanes], is_real: Lanes, width: int) -> Lanes:
-    reduction = variant.formula.reduction
+def _burst(variant: Teams, pending: Sequence[Pending], is_real: Lanes, width: int) -> Lanes:
+    reduction, raw = variant.formula.reduction, [arrive() for arrive in pending]
     lifted = raw[0] if variant.reads_partials else variant.formula.evaluate(*raw)
     return where(is_real, fold(lifted, reduction.combine, width), reduction.identity)
 

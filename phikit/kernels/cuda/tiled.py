@@ -12,7 +12,7 @@ from phikit.arrays.operand import VECTOR_BYTES
 from phikit.dtypes import INT32
 from phikit.kernels.cuda import packets
 from phikit.kernels.cuda.geometry import LINE_BYTES, unroll_for
-from phikit.kernels.cuda.packets import advance, coordinates_of, least, offset_of
+from phikit.kernels.cuda.packets import Pending, advance, coordinates_of, least, offset_of
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Tiled, TiledTable
 from phikit.kernels.lanes import Lanes, concatenate, repeat_while
@@ -53,15 +53,18 @@ def build(variant: Tiled) -> Any:
     def compute_packets(
         target: CudaTarget, table: TiledTable, tile: Tile, thread: Lanes, turn: Lanes
     ) -> None:
-        def load(operand: int, row: Lanes, column: Lanes) -> Lanes:
+        def request(operand: int, row: Lanes, column: Lanes) -> Pending:
             dtype, access = formula.inputs[operand].raw, variant.accesses[operand]
             if not variant.heights[operand]:
                 address = _global_address(variant, table, tile, operand, row, column)
                 across = (width, table.column_strides[operand])
-                return packets.load(target, address, dtype, access, across)
+                return packets.request(target, address, dtype, access, across)
             first = _shared_address(target, variant, operand, row, column)
             pitch = variant.rows * dtype.itemsize
-            return concatenate([target.load(first + lane * pitch, dtype) for lane in range(width)])
+            addresses = [first + lane * pitch for lane in range(width)]
+            return lambda: concatenate(
+                [target.load(a, dtype.itemsize).view(dtype) for a in addresses]
+            )
 
         places = []
         for packet in range(unroll):
@@ -69,8 +72,8 @@ def build(variant: Tiled) -> Any:
             line, lane = _split(slot, beside)
             stretch, row = _split(line, variant.rows)
             places.append((row, (stretch * beside + lane) * width))
-        inputs = [[load(i, *place) for place in places] for i in range(len(formula.inputs))]
-        results = formula.evaluate(*map(concatenate, inputs))
+        pending = [[request(i, *place) for place in places] for i in range(len(formula.inputs))]
+        results = formula.evaluate(*[packets.joined(each)() for each in pending])
         _, rows, columns = tile
         for packet, (row, column) in enumerate(places):
             is_real = (row.convert(rows.dtype) < rows) & (column.convert(rows.dtype) < columns)
@@ -106,12 +109,12 @@ def _copy_to_shared(
         for packet in range(unroll):
             column, place = _split(slot + packet * THREADS, variant.rows // height)
             source = _global_address(variant, table, tile, operand, place * height, column)
-            lanes = packets.load(
+            lanes = packets.request(
                 target, source, dtype, access, (height, table.row_strides[operand])
             )
             moves.append((_shared_address(target, variant, operand, place * height, column), lanes))
-        for destination, lanes in moves:
-            target.store(destination, lanes)
+        for destination, arrive in moves:
+            target.store(destination, arrive())
         return (slot + unroll * THREADS,)
 
     repeat_while(lambda slot: slot < slots, copy, (thread,))

@@ -144,6 +144,7 @@ class TeamsTable(NamedTuple):
     high_bit: Word
     """The members of a team differ in these bits of their thread index, the high one excluded."""
     results: Word
+    results_in_block: Word
     packets: Word
     packets_in_share: Word
     edges: Word

@@ -1,0 +1,100 @@
+"""The CUDA kernels move no more than they must, and assemble without spills."""
+
+import pytest
+
+import phikit as pk
+from benchmarks.gpu_counters import CASES, DTYPES, executed, launches_of, measure, resources_of
+from phikit.dtypes import NAMES
+from phikit.kernels.cuda.program import binary_for
+
+BINARY = "add subtract multiply divide maximum minimum remainder floor_divide pow".split()
+REDUCTIONS = "sum nansum mean prod max min all any".split()
+CAPABILITIES = [(8, 0), (9, 0), (10, 0)]
+
+QUICK = {
+    "float32": [
+        "dense, odd",
+        "row broadcast",
+        "inner dim of 3",
+        "x + y.T",
+        "x + y.T, odd",
+        "x + y.T, 3 rows",
+        "everything",
+        "rows, odd",
+        "rows of 5",
+        "columns, odd",
+        "tall-skinny, 3 wide",
+        "middle axis, odd",
+        "NCHW, odd",
+    ],
+    "int8": ["dense", "reversed", "columns"],
+    "float16": ["row broadcast", "tall-skinny"],
+}
+# docs/cuda-kernels.md explains these.
+KNOWN_MISSES = {
+    ("x + y.T, odd", 1): ["sectors", "in flight"],
+    ("x + y.T, odd", 2): ["sectors"],
+    ("columns, odd", 1): ["sectors"],
+    ("middle axis, odd", 1): ["in flight"],
+    ("middle axis, odd", 2): ["in flight"],
+}
+
+
+def case(*values, quick):
+    return pytest.param(*values, marks=() if quick else pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(
+    ("layout", "dtype"),
+    [case(name, d, quick=name in QUICK.get(d, ())) for d in DTYPES for name in CASES],
+)
+def test_targets(ptx, layout, dtype):
+    figures = measure(ptx, CASES[layout], dtype)
+    itemsize = ptx.sparse(1, dtype).nbytes
+    assert figures.misses() == KNOWN_MISSES.get((layout, itemsize), []), figures
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_tiles_have_no_bank_conflicts(ptx, dtype):
+    x = ptx.sparse((256, 256), dtype)
+    with ptx.driver.options(count=True):
+        pk.add(x, x.T)
+    counters = ptx.driver.counters
+    assert executed(counters.instructions.items(), r"ld\.shared") > 0
+    assert counters.bank_conflicts == 0
+
+
+def calls_of(op, x):
+    """Arguments that reach each kernel of an op."""
+    if op in BINARY:
+        return [(x[0], x[1]), (x[:, 1:], x[0, 1:]), (x, x.T)]
+    return [(x[:, 1:], 1), (x[:, :16], 0), (x[:, :7], 1)]
+
+
+@pytest.mark.parametrize("op", BINARY + REDUCTIONS)
+def test_float32_kernel_has_no_float64_and_no_integer_division(ptx, op):
+    x = ptx.sparse((1024, 1024), "float32")
+    [launch, *_] = launches_of(getattr(pk, op), *calls_of(op, x)[1 if op in BINARY else 0])
+    opcodes = [(word, 1) for word in binary_for(launch, (9, 0)).ptx.split()]
+    assert executed(opcodes, r"ld\.global") > 0
+    assert executed(opcodes, r"[a-z.]+\.f64|(div|rem)\.[su]") == 0
+
+
+def heaviest(op, dtype):
+    return (op, dtype) in {("pow", "float64"), ("floor_divide", "int8"), ("sum", "int8")}
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES, ids=str)
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        case(op, dtype, quick=heaviest(op, dtype))
+        for op in ("add", "floor_divide", "pow", "sum", "prod", "max")
+        for dtype in NAMES
+        if not (op == "floor_divide" and dtype.startswith("complex"))
+    ],
+)
+def test_no_spills(ptx, op, dtype, capability):
+    for arguments in calls_of(op, ptx.sparse((1024, 1024), dtype)):
+        for launch in launches_of(getattr(pk, op), *arguments):
+            assert resources_of(launch, capability).spilled_bytes == 0, launch.variant
