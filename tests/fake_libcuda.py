@@ -4,7 +4,7 @@
 
 runs the GPU tests through `CudaDriver` with no GPU: two pretend devices whose kernels run in the
 PTX executor. That checks each call's arguments as they arrive in C, and the context that it is
-made in. It says nothing of what a real driver does with them. Needs Linux and a C compiler, and a
+made in. It says nothing of what a real driver does with them. Needs Linux and a linker, and a
 process of its own, since the library cannot be unloaded.
 """
 
@@ -17,6 +17,9 @@ import traceback
 from ctypes import c_char_p, c_int, c_size_t, c_uint
 from pathlib import Path
 
+import llvmlite.binding as llvm
+
+from phikit.kernels.cpu.machine import host
 from tests.executor import Kernel, Memory
 
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, INVALID_HANDLE = 1, 2, 201, 400
@@ -25,10 +28,12 @@ CAPACITY = 80 << 30
 FIRST_CONTEXT = 0xC000
 
 # The bindings find all other functions through this one.
-_SOURCE = """
-int (*resolve)(const char *name, void **function);
-int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, void *status) {
-    return resolve(name, function);
+_LLVM_IR = """
+@resolve = global ptr null
+define i32 @cuGetProcAddress_v2(ptr %name, ptr %function, i32 %version, i64 %flags, ptr %status) {
+  %resolve = load ptr, ptr @resolve
+  %result = call i32 %resolve(ptr %name, ptr %function)
+  ret i32 %result
 }
 """
 
@@ -281,8 +286,9 @@ def pytest_configure(config):
     global installed
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "libcuda.so.1")
-        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-xc", "-", "-o", path]
-        subprocess.run(command, input=_SOURCE, text=True, check=True)
+        code = path.with_name("stub.o")
+        code.write_bytes(host().target_machine().emit_object(llvm.parse_assembly(_LLVM_IR)))
+        subprocess.run(["ld", "-shared", "-soname", path.name, code, "-o", path], check=True)
         library = ctypes.CDLL(str(path))  # Whoever asks for that name now gets this one.
     installed = FakeCuda()
     word.in_dll(library, "resolve").value = ctypes.cast(_resolver, ctypes.c_void_p).value

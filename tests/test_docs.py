@@ -16,7 +16,7 @@ def sessions_in(page):
     return re.findall(r"^```pycon\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(sessions_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(sessions_in, PAGES)], ids=lambda page: page.name)
 def test_examples(page, ptx):
     test = doctest.DocTestParser().get_doctest("".join(sessions_in(page)), {}, page.name, None, 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0

@@ -30,7 +30,7 @@ def run_python(*arguments):
 
 
 @pytest.mark.ptx
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("ld"), reason="needs Linux and ld")
 def test_the_gpu_tests_of_this_file_pass_over_the_stand_in():
     result = run_python("-m", "pytest", "-p", "tests.fake_libcuda", "-m", "gpu", "-q", __file__)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -8,12 +8,16 @@ from typing import Any
 from phikit.kernels.cpu import nests, patches
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.nests import Addresses
-from phikit.kernels.cpu.target import WORD, CpuTarget, stager
+from phikit.kernels.cpu.target import LINE_BYTES, WORD, CpuTarget, stager
 from phikit.kernels.cpu.variants import STATUS, Elementwise
 from phikit.kernels.lanes import Lanes, repeat_while, where
 
 Strides = tuple[Addresses, Addresses, Addresses]
 """Along columns, rows and planes."""
+Pair = tuple[Lanes, Lanes]
+
+ALIGNED_FROM = 4
+"""Wide patches in a row, from which on it pays to store them to whole cache lines."""
 
 
 def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int, int], int]:
@@ -26,10 +30,10 @@ def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int
 
     @staged
     def begin(target: CpuTarget, table: Lanes, frame: Lanes) -> tuple[Any, ...]:
-        origin, nest = nests.origins(target, table, frame, operands), table + operands * WORD
+        origin, nest = nests.origins(target, table, frame, operands), table + (operands + 1) * WORD
         in_place = functools.reduce(operator.or_, [at == origin[-1] for at in origin[:-1]])
         strides = tuple(nests.strides_of(target, nest, dim, operands) for dim in range(3))
-        return origin, nest, strides, in_place
+        return origin, nest, strides, in_place, (target.word(table, operands) != 0) & ~in_place
 
     @staged
     def locate(target: CpuTarget, nest: Lanes, task: Lanes, origin: Addresses) -> tuple[Any, ...]:
@@ -52,35 +56,54 @@ def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int
             )
         return tuple(starts), (strides[0], tuple(row_strides), strides[2])
 
+    def place(
+        index: int, at: Addresses, strides: Strides, corner: Pair, shape: tuple[int, int]
+    ) -> patches.Place:
+        down, along = (
+            patches.axis(size, strides[1 - side][index], steps[index][side], dtypes[index])
+            for side, size in enumerate(shape)
+        )
+        address = at[index] + down.stride * corner[0] + along.stride * corner[1]
+        return patches.Place(address, dtypes[index], down, along)
+
     def computing(rows: int, columns: int) -> Any:
         def compute(
             target: CpuTarget,
             frame: Lanes,
             at: Addresses,
             strides: Strides,
-            row: Lanes,
-            column: Lanes,
+            corner: Pair,
+            *streams: Lanes,
         ) -> None:
             target.status = frame + STATUS * WORD
-            places = []
-            for index, (dtype, (row_step, column_step)) in enumerate(
-                zip(dtypes, steps, strict=True)
-            ):
-                down = patches.axis(rows, strides[1][index], row_step, dtype)
-                along = patches.axis(columns, strides[0][index], column_step, dtype)
-                places.append(
-                    (at[index] + down.stride * row + along.stride * column, dtype, down, along)
-                )
-            *inputs, (address, _, down, along) = places
-            result = formula.evaluate(*(patches.load(target, *place) for place in inputs))
-            patches.store(target, address, result, down, along)
+            *inputs, output = (
+                place(i, at, strides, corner, (rows, columns)) for i in range(operands)
+            )
+            result = formula.evaluate(*(patches.load(target, *each) for each in inputs))
+            if streams:
+                target.store_or_stream(output.address, result, *streams)
+            else:
+                patches.store(target, result, *output)
 
-        return staged(compute)
+        return staged(compute if columns else _skip)
 
-    compute_patch, compute_one = computing(height, width), computing(1, 1)
+    @staged
+    def first_on_a_line(target: CpuTarget, at: Addresses, strides: Strides, row: Lanes) -> Lanes:
+        """The first column whose output starts a cache line."""
+        address = at[-1] + strides[1][-1] * row
+        return (-address & LINE_BYTES - 1).quotient(dtypes[-1].itemsize)
+
+    @staged
+    def finish(target: CpuTarget, streams: Lanes) -> None:
+        with target.builder.if_then(streams.value):
+            target.builder.fence("seq_cst")
+
+    wide = variant.wide
+    compute_wide, compute_patch = computing(1, wide), computing(height, width)
+    compute_one = computing(1, 1)
 
     def kernel(table: int, frame: int, task: int, end: int) -> int:
-        origin, nest, outer_strides, in_place = begin(table, frame)
+        origin, nest, outer_strides, in_place, streams = begin(table, frame)
         while task < end:
             block, columns, rows, planes = locate(nest, task, origin)
             if whole_rows:
@@ -90,29 +113,42 @@ def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int
             last_row, last_column = rows - height, columns - width
             patch_rows = rows - rows % height if in_place or last_row < 0 else rows
             patch_columns = columns - columns % width if in_place or last_column < 0 else columns
+            aligns = wide > 0 and columns >= ALIGNED_FROM * wide and not in_place
             plane = 0
             while plane < planes:
                 at, strides = enter_plane(block, outer_strides, plane, rows, columns)
                 row = 0
                 while row < patch_rows:
                     top, column = row if row < last_row else last_row, 0
+                    start = first_on_a_line(at, strides, row) if aligns else 0
                     while column < patch_columns:
-                        left = column if column < last_column else last_column
-                        compute_patch(frame, at, strides, top, left)
-                        column += width
+                        if wide > 0 and start <= column <= columns - wide:
+                            column = start
+                            while column <= columns - wide:
+                                compute_wide(frame, at, strides, (row, column), streams)
+                                column += wide
+                        else:
+                            left = column if column < last_column else last_column
+                            compute_patch(frame, at, strides, (top, left))
+                            column += width
                     row += height
                 row = patch_rows if patch_columns == columns else 0
                 while row < rows:
                     column = patch_columns if row < patch_rows else 0
                     while column < columns:
-                        compute_one(frame, at, strides, row, column)
+                        compute_one(frame, at, strides, (row, column))
                         column += 1
                     row += 1
                 plane += 1
             task += 1
+        finish(streams)
         return 0
 
     return kernel
+
+
+def _skip(target: CpuTarget, *arguments: Any) -> None:
+    pass
 
 
 def _copy_to_tile(

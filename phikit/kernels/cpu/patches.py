@@ -22,6 +22,13 @@ class Axis(NamedTuple):
     """In elements, if known at compile time."""
 
 
+class Place(NamedTuple):
+    address: Lanes
+    dtype: DType
+    rows: Axis
+    columns: Axis
+
+
 def axis(size: int, stride: Lanes, step: int | None, dtype: DType) -> Axis:
     return Axis(size, stride if step is None else stride.constant(step * dtype.itemsize), step)
 
@@ -71,12 +78,14 @@ def _load_line(
     return concatenate([target.load(address + line.stride * i, dtype) for i in range(size)])
 
 
-def store(target: CpuTarget, address: Lanes, x: Lanes, rows: Axis, columns: Axis) -> None:
+def store(
+    target: CpuTarget, x: Lanes, address: Lanes, dtype: DType, rows: Axis, columns: Axis
+) -> None:
     line = _line_of(rows, columns)
     if line is None:
         for r in range(rows.size):
             row = x[r * columns.size : (r + 1) * columns.size]
-            store(target, address + rows.stride * r, row, rows._replace(size=1), columns)
+            store(target, row, address + rows.stride * r, dtype, rows._replace(size=1), columns)
     elif line.step == 1:
         target.store(address, x)
     else:

@@ -3,6 +3,7 @@
 import array
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +20,8 @@ from phikit.kernels.cpu.variants import STATUS, Elementwise, Reduction
 from phikit.kernels.formula import formula_of
 from phikit.kernels.layout import simplify
 
-NANOSECONDS_PER_THREAD = 8000
-"""The least work that pays for bringing in another thread."""
+NANOSECONDS_PER_THREAD = 3000
+"""What bringing in a thread costs. The time work / n + n * cost is least at n = sqrt(work / cost)."""
 
 _Kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
@@ -31,7 +32,8 @@ class CpuProgram:
         self.schedule = plan = schedule(formula_of(call), simplify(call))
         self._table = array.array("q", plan.table)
         self.table_address = self._table.buffer_info()[0]
-        self.helpers = max(min(plan.tasks, int(plan.nanoseconds / NANOSECONDS_PER_THREAD)) - 1, 0)
+        worthwhile = math.isqrt(int(plan.nanoseconds / NANOSECONDS_PER_THREAD))
+        self.helpers = max(min(plan.tasks, worthwhile) - 1, 0)
         self._loaded: tuple[int, Any] | None = None
 
     @property

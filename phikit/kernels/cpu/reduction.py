@@ -50,7 +50,9 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
     ) -> None:
         line = patches.axis(across, strides[0][-1], variant.steps[-1][0], formula.output.raw)
         result = formula.finish(partial, count)
-        patches.store(target, at[-1] + line.stride * left, result, line._replace(size=1), line)
+        patches.store(
+            target, result, at[-1] + line.stride * left, result.dtype, line._replace(size=1), line
+        )
 
     @staged
     def reduce_short_rows(

@@ -23,6 +23,8 @@ from phikit.kernels.layout import Dim, Layout
 TASK_NANOSECONDS = 4000
 RUN_BYTES = 8 << 10
 """A stretch of memory long enough for the prefetcher to pay off."""
+STREAMED_BYTES = 16 << 20
+"""An output this large would be out of the caches by the time it is read."""
 MAX_SPLIT_TASKS = 128
 MIN_SPLIT_LENGTH = 64
 """Elements behind each partial result, so that partials stay a sliver of the input."""
@@ -68,7 +70,6 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     sizes = [storage.dtype.itemsize for storage in formula.storages]
     dims = list(layout.dims) or [Dim(1, tuple(sizes))]
     dims += [_unit(len(sizes))] * (3 - len(dims))
-    lanes = 32 if min(sizes) == 1 else 8 if max(sizes) == 16 else 16
     element_time = _element_time(formula, dims[0], sizes)
     per_task = int(TASK_NANOSECONDS / element_time)
 
@@ -77,8 +78,8 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
         dims.insert(1, dims.pop(crossing))
     columns, rows, planes = dims[:3]
     whole_rows = columns.size <= SHORT and rows.size >= SHORT
-    width = columns.size if whole_rows else lanes
-    height = (SHORT if min(sizes) < 4 else 8) if whole_rows and width < 8 else 1
+    width = columns.size if whole_rows else SHORT if max(sizes) < 16 else 8
+    height = (SHORT if max(sizes) < 8 else 8) if whole_rows and width < 8 else 1
     steps = [
         _steps(outer, inner, size, width if height > 1 else 0)
         for outer, inner, size in zip(rows.strides, columns.strides, sizes, strict=True)
@@ -96,17 +97,20 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
             steps[:-1] = [(1, None) if c else s for c, s in zip(crosses, steps, strict=False)]
             most_rows, longest_row = max(256 // max(sizes), 32), max(128, 256 // max(sizes))
             tile = (most_rows + 2 * SHORT, longest_row + 4 * SHORT)
+    is_gathered = any(step[1] is None and not (tile and step[0] == 1) for step in steps)
+    wide = 0 if whole_rows or is_gathered or steps[-1][1] != 1 else max(2 * width, 64 // sizes[-1])
+    count = math.prod([dim.size for dim in dims])
     cuts = [
-        cut(columns, longest_row, 2 * SHORT if tile else width),
+        cut(columns, longest_row, 2 * SHORT if tile else wide or width),
         cut(rows, most_rows, SHORT if tile else height),
         cut(planes, per_task // (columns.size * rows.size)),
         *(cut(dim, 1) for dim in dims[3:]),
     ]
     return Schedule(
-        Elementwise(formula, height, width, tuple(steps), whole_rows, tile),
-        [*layout.offsets, *nest(cuts)],
+        Elementwise(formula, height, width, tuple(steps), wide, whole_rows, tile),
+        [*layout.offsets, count * sizes[-1] >= STREAMED_BYTES, *nest(cuts)],
         math.prod([each.blocks for each in cuts]),
-        math.prod([dim.size for dim in dims]) * element_time,
+        count * element_time,
     )
 
 

@@ -13,6 +13,7 @@ from phikit.kernels.lanes import Lanes, Target, llvm_type
 
 WORD = 8
 """Bytes in each entry of the tables that kernels read."""
+LINE_BYTES = 64
 
 
 class CpuTarget(Target):
@@ -63,6 +64,18 @@ class CpuTarget(Target):
     def store(self, address: Lanes, x: Lanes) -> None:
         self.builder.store(x.value, self.pointer(address, x.value.type), align=1)
 
+    def store_or_stream(self, address: Lanes, x: Lanes, streams: Lanes) -> None:
+        """Streaming whole lines past the caches spares reading them from memory first."""
+        builder = self.builder
+        with builder.if_else((streams & (address & LINE_BYTES - 1 == 0)).value) as (yes, no):
+            with yes:
+                store = builder.store(x.value, self.pointer(address, x.value.type), LINE_BYTES)
+                store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+                # Or LLVM merges the two stores into one plain one.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+            with no:
+                self.store(address, x)
+
     def word(self, table: Lanes, index: int | Lanes) -> Lanes:
         return self.load(table + index * WORD, INT64)
 
@@ -74,7 +87,7 @@ class CpuTarget(Target):
         with self.builder.goto_entry_block():
             self.builder.position_at_start(self.builder.block)
             memory = self.builder.alloca(ir.ArrayType(ir.IntType(8), nbytes))
-            memory.align = 64
+            memory.align = LINE_BYTES
         return Lanes(self, self.builder.ptrtoint(memory, llvm_type(INT64, 1)), INT64)
 
 

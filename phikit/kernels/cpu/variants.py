@@ -29,20 +29,23 @@ Steps = tuple[int | None, int | None]
 class Elementwise(NamedTuple):
     """Computes `rows` by `columns` elements at a time.
 
-    Its table: each operand's offset, then a nest of columns, rows, planes and any further dims.
+    Its table: each operand's offset, whether to stream the output past the caches, then a nest
+    of columns, rows, planes and any further dims.
     """
 
     formula: Formula
     rows: int
     columns: int
     steps: tuple[Steps, ...]
+    wide: int = 0
+    """Columns at a time for the bulk of a long row, if more. The output is then dense."""
     whole_rows: bool = False
     """Whether `columns` is the entire innermost dim."""
     tile: tuple[int, int] | None = None
     """The largest block, if the operands with a row step of 1 are transposed through a buffer."""
 
     def __str__(self) -> str:
-        return f"{'tiled ' * bool(self.tile)}elementwise, {self.rows}x{self.columns} lanes"
+        return f"{'tiled ' * bool(self.tile)}elementwise, {self.rows}x{self.wide or self.columns} lanes"
 
 
 class Reduction(NamedTuple):

@@ -18,9 +18,10 @@ from phikit.kernels.cpu import machine
 from phikit.kernels.cpu.runtime import c_api
 
 # The counters that threads contend for each have a cache line of their own.
-BUSY, WORKERS, LIMIT, KERNEL, TABLE, FRAME, TASKS, CHUNKS = range(8)
-UNCLAIMED, UNFINISHED, SEATS = 16, 32, 48
-SEAT_WORDS, ASLEEP, LOCK = 16, 0, 1
+BUSY, WORKERS, LIMIT, KERNEL, TABLE, FRAME, TASKS, SHARES = range(8)
+UNFINISHED, SEATS = 16, 32
+# Seat 0 is the caller's.
+SEAT_WORDS, UNCLAIMED, ASLEEP, LOCK = 16, 0, 1, 2
 
 _new_lock = c_api.python_function("PyThread_allocate_lock", ctypes.c_void_p)
 _state = machine.keep_forever((ctypes.c_int64 * (SEATS + SEAT_WORDS * settings.MAX_THREADS))())
@@ -48,7 +49,7 @@ def run(kernel: int, table: int, frame: int, tasks: int, helpers: int) -> None:
 
 def _hire(helpers: int) -> None:
     with compile_lock:
-        for seat in range(_state[WORKERS], min(helpers, _state[LIMIT])):
+        for seat in range(_state[WORKERS] + 1, min(helpers, _state[LIMIT]) + 1):
             _state[SEATS + SEAT_WORDS * seat + LOCK] = _new_lock()
             arguments = (ADDRESS, 0, 0, 0, 0, seat)
             worker = threading.Thread(target=_loop(), args=arguments, name="phikit", daemon=True)
@@ -56,7 +57,7 @@ def _hire(helpers: int) -> None:
                 worker.start()
             except RuntimeError:  # At exit, or at the system's limit. The caller can do it all.
                 return
-            _state[WORKERS] = seat + 1
+            _state[WORKERS] = seat
 
 
 def _follow_settings() -> None:

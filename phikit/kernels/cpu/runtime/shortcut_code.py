@@ -1,10 +1,16 @@
 """The compiled entry point that `shortcut` describes. Objects and memory are both addresses."""
 
-from numba import njit
-
 from phikit.arrays.host import DATA_OFFSET
 from phikit.kernels.cpu.runtime import shortcut as at
-from phikit.kernels.cpu.runtime.words import call_address, external, read, read_int, stack, write
+from phikit.kernels.cpu.runtime.words import (
+    call_address,
+    external,
+    inline,
+    read,
+    read_int,
+    stack,
+    write,
+)
 from phikit.kernels.cpu.target import WORD
 from phikit.kernels.cpu.variants import POINTERS, SCRATCH, STATUS
 
@@ -30,7 +36,6 @@ malloc, free, no_memory = map(external, ("PyMem_Malloc", "PyMem_Free", "PyErr_No
 
 reserve_key, reserve_view, reserve_word = stack(KEY_WORDS), stack(DL_WORDS), stack(1)
 reserve_frame, reserve_numbers = stack(POINTERS + at.MAX_OPERANDS + 1), stack(2 * at.MAX_OPERANDS)
-inline = njit(inline="always")
 
 
 def enter(own: int, arguments: int, count: int) -> int:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
+from numba import njit
 
 from phikit.dtypes import INT32, INT64
 from phikit.kernels.cpu.machine import host
@@ -10,6 +11,7 @@ from phikit.kernels.cpu.target import WORD, CpuTarget, stager
 from phikit.kernels.lanes import Lanes
 
 staged = stager(host())
+inline = njit(inline="always")
 _WORD = ir.IntType(64)
 
 
