@@ -26,7 +26,7 @@ def four_threads():
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_bits_do_not_depend_on_the_thread_count(axis):
     results = set()
-    for count in (1, 2, 3, 7):
+    for count in (1, 2, 3, 5):
         pk.set_num_threads(count)
         assert f"on {count} thread" in pk.explain(pk.sum, X, axis).steps[0].launch
         results |= {pk.sum(X, axis).tobytes() for _ in range(5)}
