@@ -33,20 +33,14 @@ MORE_PAIRS = [
     *(("pow", "uint8"), ("pow", "bool"), ("maximum", "bool"), ("maximum", "complex64")),
     *(("minimum", "complex128"), ("minimum", "uint64"), ("multiply", "float8_e5m2")),
 ]
-PTX_PAIRS = [
-    *(("add", "bool"), ("add", "float32"), ("subtract", "bfloat16"), ("multiply", "complex64")),
-    *(("divide", "int8"), ("divide", "float16"), ("divide", "complex128")),
-    *(("maximum", "float32"), ("minimum", "float16"), ("floor_divide", "int32")),
-    *(("floor_divide", "float32"), ("remainder", "int64"), ("remainder", "float64")),
-    *(("pow", "int64"), ("pow", "float32"), ("pow", "complex64"), ("multiply", "float8_e5m2")),
-]
+DEFAULT_PAIRS = PHI_PAIRS + MORE_PAIRS
 
 
 def test_the_matrix_has_all_of_phis_pairs():
     assert len(PHI_PAIRS) == 79
 
 
-@on_targets("op, dtype", PAIRS, cpu=PHI_PAIRS + MORE_PAIRS, ptx=PTX_PAIRS)
+@on_targets("op, dtype", PAIRS, cpu=DEFAULT_PAIRS, ptx=DEFAULT_PAIRS)
 @quietly
 def test_op_on_dtype(target, op, dtype):
     edges = all_pairs(edge_values(dtype), edge_values(dtype))
@@ -183,11 +177,12 @@ def test_nan_and_zeros_give_one_answer_in_every_position(target, op, dtype):
     for length in (1, 7, 16, 45):
         for case in cases:
             x, y, expected = (np.full(length, each, dtype) for each in case)
-            assert run(target, op, x, y).tobytes() == expected.tobytes()
             # In place, the tail is computed by other code.
             out = target.put(x)
             getattr(pk, op)(out, target.put(y), out=out)
-            assert target.get(out).tobytes() == expected.tobytes()
+            results = np.stack([target.get(out), run(target, op, x, y)])
+            assert_identical(results, np.stack([expected, expected]))
+            assert len({each.tobytes() for each in results.flat}) == 1
 
 
 @on_targets("dtype", ["float32", "float64"], ptx=["float32"])

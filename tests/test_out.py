@@ -43,9 +43,9 @@ def test_the_operands_broadcast_to_a_larger_out(target):
 
 
 def test_an_elementwise_op_computes_in_its_own_dtype_whatever_out_is(target):
-    x = np.full(40, 100, np.int8)
-    got = run(target, "add", x, x, out=target.put(np.zeros(40, np.float32)))
-    assert_identical(got, np.add(x, x, out=np.zeros(40, np.float32)))
+    x = np.arange(-128, 128, dtype=np.int8)
+    got = run(target, "add", x, x, out=target.put(np.zeros(256, np.float32)))
+    assert_identical(got, np.add(x, x, out=np.zeros(256, np.float32)))
 
 
 @on_targets(

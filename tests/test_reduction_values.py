@@ -29,11 +29,7 @@ MORE_PAIRS = [
     *(("max", "bfloat16"), ("min", "float8_e4m3fn"), ("max", "complex64"), ("min", "bool")),
     *(("prod", "bool"), ("any", "float16"), ("nansum", "float8_e4m3fn"), ("mean", "uint16")),
 ]
-PTX_PAIRS = [
-    *(("sum", "bool"), ("sum", "int8"), ("sum", "float32"), ("sum", "bfloat16")),
-    *(("nansum", "complex64"), ("mean", "float16"), ("prod", "int32"), ("max", "float32")),
-    *(("amin", "float64"), ("all", "bool"), ("any", "complex128")),
-]
+DEFAULT_PAIRS = PHI_PAIRS + MORE_PAIRS
 # A shape and an axis for each kind of loop.
 LAYOUTS = {
     "rows": ((37, 301), 1),
@@ -65,7 +61,7 @@ def telling_values(op, dtype, shape):
     return x | 1 if op == "prod" else x
 
 
-@on_targets("op, dtype", PAIRS, cpu=PHI_PAIRS + MORE_PAIRS, ptx=PTX_PAIRS)
+@on_targets("op, dtype", PAIRS, cpu=DEFAULT_PAIRS, ptx=DEFAULT_PAIRS)
 def test_op_on_dtype(target, op, dtype):
     shape, axis = LAYOUTS["rows"]
     x = telling_values(op, dtype, shape)
@@ -95,14 +91,10 @@ def _has_one_answer(op, dtype):
 
 
 EDGE_PAIRS = [pair for pair in PAIRS if _has_one_answer(*pair)]
+DEFAULT_EDGE_PAIRS = [pair for pair in DEFAULT_PAIRS if _has_one_answer(*pair)]
 
 
-@on_targets(
-    "op, dtype",
-    EDGE_PAIRS,
-    cpu=[pair for pair in PHI_PAIRS + MORE_PAIRS if pair in EDGE_PAIRS],
-    ptx=PTX_PAIRS,
-)
+@on_targets("op, dtype", EDGE_PAIRS, cpu=DEFAULT_EDGE_PAIRS, ptx=DEFAULT_EDGE_PAIRS)
 @quietly
 def test_pairs_of_edge_values(target, op, dtype):
     edges = edge_values(dtype)
@@ -120,7 +112,7 @@ def test_pairs_of_edge_values(target, op, dtype):
     "op, dtype",
     [(op, dtype) for op in ("max", "min") for dtype in FLOATS[:4]],
     cpu=[("max", "bfloat16"), ("min", "float8_e4m3fn")],
-    ptx=[],
+    ptx=[("min", "float8_e4m3fn")],
 )
 def test_every_narrow_float_has_its_place_in_the_order(target, op, dtype):
     values = every_value(dtype)

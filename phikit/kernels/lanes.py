@@ -50,6 +50,10 @@ class Target(ABC):
         """A product that is rounded, and never contracted with a sum that follows."""
         return x.with_value(self.builder.fmul(x.value, y.value))
 
+    def view(self, x: Lanes, dtype: DType) -> Lanes:
+        width = x.width * x.dtype.itemsize // dtype.itemsize
+        return Lanes(self, self.builder.bitcast(x.value, llvm_type(dtype, width)), dtype)
+
     def any(self, mask: Lanes) -> Lanes:
         return functools.reduce(operator.or_, mask.each())
 
@@ -194,8 +198,7 @@ class Lanes:
 
     def view(self, dtype: DType) -> Lanes:
         """The same bits as another dtype. The width changes with the item size."""
-        width = self.width * self.dtype.itemsize // dtype.itemsize
-        return Lanes(self.target, self.builder.bitcast(self.value, llvm_type(dtype, width)), dtype)
+        return self.target.view(self, dtype)
 
     def bits(self, *, signed: bool = False) -> Lanes:
         return self.view(integer_dtype(part_dtype(self.dtype).itemsize, signed=signed))

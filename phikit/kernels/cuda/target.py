@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 from phikit.arrays.operand import VECTOR_BYTES
-from phikit.dtypes import FLOAT16, FLOAT32, INT32, UINT32, DType, integer_dtype
+from phikit.dtypes import FLOAT16, FLOAT32, INT32, UINT8, UINT32, DType, integer_dtype
 from phikit.kernels import staging
 from phikit.kernels.lanes import Lanes, Target, concatenate, llvm_type
 
@@ -39,12 +39,14 @@ class CudaTarget(Target):
     def narrow_float16(self, x: Lanes) -> Lanes:
         return self._convert("cvt.rn.f16.f32 $0, $1;", x, FLOAT16)
 
-    def integers_to_floats(self, x: Lanes, dtype: DType) -> Lanes:
-        if x.kind != "i" or x.dtype.itemsize > 1:
-            return super().integers_to_floats(x, dtype)
-        # Given the sum of two int8s, NVVM 13.5 converts all 16 bits of the register that holds it.
-        registers = x.convert(_register_dtype(x.dtype))
-        return self._convert("cvt.rn.f32.s8 $0, $1;", registers, FLOAT32).convert(dtype)
+    def view(self, x: Lanes, dtype: DType) -> Lanes:
+        if dtype.itemsize > 1 or x.dtype.itemsize == 1:
+            return super().view(x, dtype)
+        # Shifts, because after a bitcast NVVM 13.5 forgets to sign-extend a sum of a word's lowest
+        # byte, and compares or converts it with the next byte still in the register.
+        shifts = range(0, 8 * x.bits().dtype.itemsize, 8)
+        octets = [(word >> shift).convert(UINT8) for word in x.bits().each() for shift in shifts]
+        return concatenate(octets).view(dtype)
 
     def _convert(self, ptx: str, x: Lanes, dtype: DType) -> Lanes:
         return concatenate(
