@@ -10,6 +10,7 @@ import argparse
 import math
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,8 +138,8 @@ class Figures(NamedTuple):
     """Distinct within each block, over the fewest."""
     requested_sectors: float
     """Distinct only within each request of a warp, over the fewest."""
-    wide_share: float
-    """Of the bytes that alignment allows to move 16 at a time, the share that does."""
+    wide_share: float | None
+    """Of the bytes that alignment allows to move 16 at a time, if any, the share that does."""
     blocks: int
     bytes_in_flight: float
     registers: int
@@ -149,7 +150,7 @@ class Figures(NamedTuple):
     def misses(self) -> list[str]:
         met = {
             "sectors": self.sectors <= MAX_SECTOR_RATIO,
-            "16-byte": self.wide_share >= MIN_WIDE_SHARE,
+            "16-byte": self.wide_share is None or self.wide_share >= MIN_WIDE_SHARE,
             "blocks": self.blocks >= MULTIPROCESSORS,
             "in flight": self.bytes_in_flight >= BYTES_TO_COVER_LATENCY,
             "spills": self.spilled_bytes == 0,
@@ -158,10 +159,10 @@ class Figures(NamedTuple):
         return [name for name, holds in met.items() if not holds]
 
 
-def launches_of(op: Callable[..., Any], *inputs: Any, **options: Any) -> tuple[Launch, ...]:
+def launches_of(op: Callable[..., Any], *inputs: Any) -> tuple[Launch, ...]:
     token = observer.set(lambda plan: plan.program)
     try:
-        return op(*inputs, **options).launches
+        return op(*inputs).launches
     finally:
         observer.reset(token)
 
@@ -187,11 +188,11 @@ def _fewest_sectors(array: Any) -> int:
 def measure(ptx: PtxTarget, case: Case, dtype: str, input_bytes: int = INPUT_BYTES) -> Figures:
     elements = input_bytes // as_dtype(dtype).itemsize
     inputs = case.inputs(lambda *shape: ptx.sparse(shape, dtype), elements)
-    op, options = (pk.add, {}) if case.axis == () else (pk.sum, {"axis": case.axis})
-    launches = launches_of(op, *inputs, **options)
+    op: Callable[..., Any] = pk.add if case.axis == () else partial(pk.sum, axis=case.axis)
+    launches = launches_of(op, *inputs)
     ptx.driver.clear()
     with ptx.driver.options(count=True):
-        result = op(*inputs, **options)
+        result = op(*inputs)
     total, main = ptx.driver.counters, ptx.driver.launches[0].counters
 
     sectors_in = sum(map(_fewest_sectors, inputs))
@@ -209,7 +210,7 @@ def measure(ptx: PtxTarget, case: Case, dtype: str, input_bytes: int = INPUT_BYT
     return Figures(
         sectors=(total.block_sectors_loaded + total.block_sectors_stored) / fewest,
         requested_sectors=(total.sectors_loaded + total.sectors_stored) / fewest,
-        wide_share=min(moved_wide / (wide_arrays * inputs[0].nbytes), 1) if wide_arrays else 1,
+        wide_share=min(moved_wide / (wide_arrays * inputs[0].nbytes), 1) if wide_arrays else None,
         blocks=blocks,
         bytes_in_flight=threads * main.bytes_in_flight * useful,
         registers=resources[0].registers,
@@ -236,9 +237,10 @@ def main() -> None:
         for dtype in arguments.dtypes:
             for name in arguments.layouts:
                 x = measure(ptx, CASES[name], dtype)
+                wide = "-" if x.wide_share is None else f"{x.wide_share:.0%}"
                 print(
                     f"| {name} | {dtype} | {x.sectors:.3f} | {x.requested_sectors:.2f} "
-                    f"| {x.wide_share:.0%} | {x.blocks} | {x.bytes_in_flight / 1e6:.1f} "
+                    f"| {wide} | {x.blocks} | {x.bytes_in_flight / 1e6:.1f} "
                     f"| {x.registers} | {x.instructions_per_sector:.1f} "
                     f"| {', '.join(x.misses())} |",
                     flush=True,

@@ -7,8 +7,9 @@ from benchmarks.gpu_counters import CASES, DTYPES, executed, launches_of, measur
 from phikit.dtypes import NAMES
 from phikit.kernels.cuda.program import binary_for
 
-BINARY = "add subtract multiply divide maximum minimum remainder floor_divide pow".split()
-REDUCTIONS = "sum nansum mean prod max min all any".split()
+BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum"]
+BINARY += ["remainder", "floor_divide", "pow"]
+REDUCTIONS = ["sum", "nansum", "mean", "prod", "max", "min", "all", "any"]
 CAPABILITIES = [(8, 0), (9, 0), (10, 0)]
 
 QUICK = {
@@ -36,7 +37,6 @@ KNOWN_MISSES = {
     ("x + y.T, odd", 2): ["sectors"],
     ("columns, odd", 1): ["sectors"],
     ("middle axis, odd", 1): ["in flight"],
-    ("middle axis, odd", 2): ["in flight"],
 }
 
 
@@ -64,24 +64,25 @@ def test_tiles_have_no_bank_conflicts(ptx, dtype):
     assert counters.bank_conflicts == 0
 
 
-def calls_of(op, x):
-    """Arguments that reach each kernel of an op."""
+def calls_of(ptx, op, dtype):
+    """Arguments that reach each kernel of an op, in the forms that need the most registers."""
+    x = ptx.sparse((1024, 1024), dtype)
     if op in BINARY:
-        return [(x[0], x[1]), (x[:, 1:], x[0, 1:]), (x, x.T)]
-    return [(x[:, 1:], 1), (x[:, :16], 0), (x[:, :7], 1)]
+        return [(x[:, 1:], x[0, 1:]), (x[0], x[1]), (x, x.T)]
+    narrow = ptx.sparse((2**16, 15), dtype)
+    return [(x[:, 1:], 1), (narrow, 0), (narrow, 1), (x[:8], 0)]
 
 
 @pytest.mark.parametrize("op", BINARY + REDUCTIONS)
 def test_float32_kernel_has_no_float64_and_no_integer_division(ptx, op):
-    x = ptx.sparse((1024, 1024), "float32")
-    [launch, *_] = launches_of(getattr(pk, op), *calls_of(op, x)[1 if op in BINARY else 0])
+    [launch, *_] = launches_of(getattr(pk, op), *calls_of(ptx, op, "float32")[0])
     opcodes = [(word, 1) for word in binary_for(launch, (9, 0)).ptx.split()]
     assert executed(opcodes, r"ld\.global") > 0
     assert executed(opcodes, r"[a-z.]+\.f64|(div|rem)\.[su]") == 0
 
 
 def heaviest(op, dtype):
-    return (op, dtype) in {("pow", "float64"), ("floor_divide", "int8"), ("sum", "int8")}
+    return (op, dtype) in {("pow", "float16"), ("floor_divide", "int64"), ("sum", "int8")}
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES, ids=str)
@@ -95,6 +96,6 @@ def heaviest(op, dtype):
     ],
 )
 def test_no_spills(ptx, op, dtype, capability):
-    for arguments in calls_of(op, ptx.sparse((1024, 1024), dtype)):
+    for arguments in calls_of(ptx, op, dtype):
         for launch in launches_of(getattr(pk, op), *arguments):
             assert resources_of(launch, capability).spilled_bytes == 0, launch.variant

@@ -1,6 +1,5 @@
 """Launches a user's own `@cuda.jit` kernel of arrays, through the same driver as phikit's."""
 
-import functools
 import math
 import struct
 from collections.abc import Sequence
@@ -44,8 +43,8 @@ class CustomProgram:
         element = getattr(cuda_types, name_of(spec.dtype), None)
         if element is None:
             raise DTypeError(
-                f"the kernel '{self.name}' was given dtype {name_of(spec.dtype)}, expected one that "
-                "Numba has arrays of; register it with 'dtypes' to pass over the others"
+                f"the kernel '{self.name}' was given dtype {name_of(spec.dtype)}, expected one "
+                "that Numba has arrays of; register it with 'dtypes' to pass over the others"
             )
         aligned = math.gcd(spec.misalignment, *spec.strides) % part_dtype(spec.dtype).itemsize == 0
         layout = "C" if spec.is_row_major else "A"
@@ -57,7 +56,8 @@ class CustomProgram:
     def run(self, operands: Sequence[Operand], stream: int) -> None:
         driver = driver_for(self.specs[-1].device.ordinal)
         kernel = _load(driver, self.kernel, self.types)
-        arguments, numbers = [], []
+        arguments: list[bytes] = []
+        numbers = []
         try:
             for spec, operand in zip(self.specs, operands, strict=True):
                 pointer = operand.pointer
@@ -74,9 +74,15 @@ class CustomProgram:
                 driver.free(pointer, stream)
 
 
-@functools.cache
+_kernels: dict[tuple[Any, ...], Any] = {}
+
+
 def _load(driver: Driver, kernel: CUDADispatcher, parameters: tuple[types.Array, ...]) -> Any:
     """Not cached on disk: nothing tells all the code that a user's kernel depends on."""
-    options = {name: value for name, value in kernel.targetoptions.items() if name in _OPTIONS}
-    with cache.compile_lock:
-        return driver.load(compile_kernel(kernel, parameters, driver.compute_capability, **options))
+    key = driver, kernel, parameters
+    if key not in _kernels:
+        options = {name: value for name, value in kernel.targetoptions.items() if name in _OPTIONS}
+        with cache.compile_lock:
+            binary = compile_kernel(kernel, parameters, driver.compute_capability, **options)
+            _kernels[key] = driver.load(binary)
+    return _kernels[key]

@@ -7,12 +7,17 @@ from numba import cuda
 
 from phikit.dtypes import INT64
 from phikit.kernels.cuda import packets
-from phikit.kernels.cuda.packets import Pending, advance, coordinates_of, divide, offset_of
+from phikit.kernels.cuda.packets import (
+    Operands,
+    Pending,
+    advance,
+    coordinates_of,
+    divide,
+    offset_of,
+)
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Access, Bands, Flat, FlatTable
-from phikit.kernels.lanes import Lanes, concatenate, fold, where
-
-Operands = tuple[Lanes, ...]
+from phikit.kernels.lanes import Lanes, fold, where
 
 
 def build(variant: Flat) -> Any:
@@ -101,16 +106,14 @@ def _compute(
         )
 
     pending = [[request(i, index) for i in range(len(formula.inputs))] for index, _ in places]
-    inputs = [[arrive() for arrive in packet] for packet in pending]
-    if formula.reduces_by is None:
-        together = formula.evaluate(*map(concatenate, zip(*inputs, strict=True)))
-        results = [together[first : first + width] for first in range(0, together.width, width)]
-    else:
-        reduction, count = formula.reduction, target.constant(variant.depth, INT64)
-        bursts = [fold(formula.evaluate(*raw), reduction.combine, width) for raw in inputs]
-        results = [formula.finish(reduction.widen(burst), count) for burst in bursts]
     access = variant.accesses[-1]
-    for (index, is_real), result in zip(places, results, strict=True):
+    for (index, is_real), inputs in zip(places, pending, strict=True):
+        if formula.reduces_by is None:
+            result = packets.evaluate(formula, inputs)
+        else:
+            reduction, lifted = formula.reduction, formula.evaluate(*[each() for each in inputs])
+            partial = reduction.widen(fold(lifted, reduction.combine, width))
+            result = formula.finish(partial, target.constant(variant.depth, INT64))
         with target.only_if(is_real):
             address = address_of(-1, access, index)
             packets.store(target, address, result, access, nest[0].strides[-1])

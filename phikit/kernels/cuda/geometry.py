@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from phikit.arrays.operand import VECTOR_BYTES
-from phikit.kernels.cuda.variants import Access, Axis, Divisor, Nest
+from phikit.kernels.cuda.variants import Access, Axis, Divisor, Nest, Walk
 from phikit.kernels.layout import Dim
 
 SECTOR_BYTES = 32
@@ -75,7 +75,9 @@ def strides_of(dims: Iterable[Dim], operand: int) -> list[int]:
     return [dim.strides[operand] for dim in dims]
 
 
-def access_of(placement: Placement, across: Side, along: Side, moves: Iterable[int]) -> Access:
+def access_of(
+    placement: Placement, across: Side, along: Side, moves: Iterable[int], walk: Walk = "nested"
+) -> Access:
     """How to reach packets with these sides, which lie any multiples of `moves` bytes apart."""
     itemsize, lowest, is_number = placement
     if is_number:
@@ -89,7 +91,7 @@ def access_of(placement: Placement, across: Side, along: Side, moves: Iterable[i
             alignment = math.gcd(alignment, side.stride)
         elif step < 0:
             lowest += (side.length - 1) * side.stride
-    return Access((steps[0], steps[1]), math.gcd(alignment, lowest))
+    return Access((steps[0], steps[1]), math.gcd(alignment, lowest), walk)
 
 
 def _known_step(side: Side, itemsize: int) -> int | None:

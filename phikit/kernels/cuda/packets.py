@@ -7,8 +7,14 @@ from collections.abc import Callable, Sequence
 from phikit.dtypes import INT64, DType, integer_dtype
 from phikit.kernels.cuda.target import CudaTarget
 from phikit.kernels.cuda.variants import Access, Divisor, Nest
+from phikit.kernels.formula import Formula
 from phikit.kernels.lanes import Lanes, concatenate, where
 
+LANES_AT_ONCE = 4
+"""A long formula, such as a power, would run out of registers on many more."""
+
+Operands = tuple[Lanes, ...]
+"""The address of each operand, or its value if it is a number."""
 Side = tuple[int, Lanes | None]
 """A packet's length in one direction, and the stride there unless the access knows the step."""
 SINGLE: Side = (1, None)
@@ -107,6 +113,13 @@ def _request_run(
         words = [target.load(address + offset, nbytes) for offset in offsets]
         found.update(zip(covered, elements(words, count), strict=True))
     return found
+
+
+def evaluate(formula: Formula, inputs: Sequence[Pending]) -> Lanes:
+    """The results of one packet of an elementwise formula."""
+    raw = [arrive() for arrive in inputs]
+    parts = [slice(first, first + LANES_AT_ONCE) for first in range(0, raw[0].width, LANES_AT_ONCE)]
+    return concatenate([formula.evaluate(*[x[part] for x in raw]) for part in parts])
 
 
 def store(target: CudaTarget, address: Lanes, x: Lanes, access: Access, stride: Lanes) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from phikit.arrays.operand import VECTOR_BYTES
 from phikit.kernels.cuda.geometry import (
     LINE_BYTES,
+    NUMBER,
     SECTOR_BYTES,
     Placement,
     Side,
@@ -24,7 +25,6 @@ from phikit.kernels.cuda.geometry import (
 from phikit.kernels.cuda.variants import (
     THREADS,
     WARP,
-    Access,
     Bands,
     Flat,
     FlatTable,
@@ -72,24 +72,22 @@ def plan_flat(
     if linear[-1] and row.size == 1:
         head = min(-output.start % VECTOR_BYTES // output.itemsize % width, total)
     body = (total - head) // width * width
-    straddles_rows = head != 0 or dims[0].size % width != 0
 
-    accesses: list[Access] = []
-    streamed_bytes = 0
+    accesses, streamed_bytes = [], 0
     for operand, placement in enumerate(placements):
-        inner, *outer = strides = strides_of(dims, operand)
+        strides = strides_of(dims, operand)
         is_output = operand == len(placements) - 1
         along = Side() if is_output else Side(row.size, row.strides[operand])
-        if placement.is_number or linear[operand]:
-            first = Placement(placement.itemsize, placement.start + head * inner, placement[2])
-            access = access_of(first, Side(width, inner), along, [inner * width])
-            accesses.append(access if placement.is_number else Access(*access[:2], "linear"))
-        elif straddles_rows:
-            accesses.append(Access(*access_of(placement, Side(), along, strides)[:2], "scattered"))
+        across, packet_stride = Side(width, strides[0]), strides[0] * width
+        if placement.is_number:
+            accesses.append(NUMBER)
+        elif linear[operand]:
+            first = Placement(placement.itemsize, placement.start + head * strides[0])
+            accesses.append(access_of(first, across, along, [packet_stride], "linear"))
+        elif head or dims[0].size % width:  # Packets straddle rows.
+            accesses.append(access_of(placement, Side(), along, strides, "scattered"))
         else:
-            accesses.append(
-                access_of(placement, Side(width, inner), along, [inner * width, *outer])
-            )
+            accesses.append(access_of(placement, across, along, [packet_stride, *strides[1:]]))
         if not is_output and 0 not in strides:
             streamed_bytes += placement.itemsize * width * row.size
     unroll = unroll_for(streamed_bytes, min(MAX_LANES // width, 8 if width == 1 else 4))

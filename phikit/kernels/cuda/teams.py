@@ -10,22 +10,19 @@ from typing import Any
 from numba import cuda
 
 from phikit.arrays.operand import VECTOR_BYTES
-from phikit.dtypes import INT32, INT64, DType
+from phikit.dtypes import BOOL, INT32, INT64, DType
 from phikit.kernels.cuda import packets
-from phikit.kernels.cuda.packets import Pending, advance, coordinates_of, least, offset_of
+from phikit.kernels.cuda.packets import Operands, Pending, advance, coordinates_of, least, offset_of
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Teams, TeamsTable
 from phikit.kernels.lanes import Lanes, concatenate, fold, where
 from phikit.kernels.scalar.reductions import Total
 
-Operands = tuple[Lanes, ...]
 
-
-def dtypes_of(variant: Teams) -> list[DType]:
-    """What the kernel loads from each input, and then what it stores."""
-    formula, partial = variant.formula, variant.formula.reduction.partial_dtype
-    inputs = [partial] if variant.reads_partials else [each.raw for each in formula.inputs]
-    return [*inputs, partial if variant.writes_partials else formula.output.raw]
+def _input_dtypes(variant: Teams) -> list[DType]:
+    if variant.reads_partials:
+        return [variant.formula.reduction.partial_dtype]
+    return [each.raw for each in variant.formula.inputs]
 
 
 def build(variant: Teams) -> Any:
@@ -174,7 +171,7 @@ def _head(variant: Teams, table: TeamsTable, at: Operands) -> Lanes:
     """The elements from here to the first input's next aligned packet, if packets are aligned."""
     if variant.edges != "head and tail":
         return table.count.constant(0)
-    shift = dtypes_of(variant)[0].itemsize.bit_length() - 1
+    shift = _input_dtypes(variant)[0].itemsize.bit_length() - 1
     return -at[0].convert(table.count.dtype) >> shift & variant.depth - 1
 
 
@@ -185,13 +182,13 @@ def _request_packet(
     nest, depth = table.reduced, variant.depth
     coordinates = coordinates_of(target, index, nest)
     at = _moved(variant, at, [offset_of(coordinates, nest, i) for i in range(len(at))])
-    is_whole = index == index
+    is_whole = target.constant(True, BOOL)
     if variant.edges == "head and tail":
         head = _head(variant, table, at)
         is_whole = (coordinates[0] + 1) * depth + head <= table.run_length
         at = _along_run(variant, table, at, where(is_whole, head, head - depth))
     lanes = []
-    for i, dtype in enumerate(dtypes_of(variant)[:-1]):
+    for i, dtype in enumerate(_input_dtypes(variant)):
         sides = (variant.width, table.width_strides[i]), (depth, table.depth_strides[i])
         lanes.append(packets.request(target, at[i], dtype, variant.accesses[i], *sides))
     return lanes, is_whole
@@ -230,7 +227,7 @@ def _request_element(target: CudaTarget, variant: Teams, at: Operands) -> list[P
     return [
         packets.request(target, address, dtype, packets.one_element(access, dtype))
         for address, dtype, access in zip(
-            at[:-1], dtypes_of(variant), variant.accesses, strict=False
+            at[:-1], _input_dtypes(variant), variant.accesses, strict=False
         )
     ]
 

@@ -12,14 +12,13 @@ from phikit.arrays.operand import VECTOR_BYTES
 from phikit.dtypes import INT32
 from phikit.kernels.cuda import packets
 from phikit.kernels.cuda.geometry import LINE_BYTES, unroll_for
-from phikit.kernels.cuda.packets import Pending, advance, coordinates_of, least, offset_of
+from phikit.kernels.cuda.packets import Operands, Pending, advance, coordinates_of, least, offset_of
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Tiled, TiledTable
 from phikit.kernels.lanes import Lanes, concatenate, repeat_while
 
 BANK_BYTES = 4
 
-Operands = tuple[Lanes, ...]
 Tile = tuple[Operands, Lanes, Lanes]
 """Where each operand's part starts, and the rows and columns left in the arrays from there."""
 
@@ -72,14 +71,13 @@ def build(variant: Tiled) -> Any:
             line, lane = _split(slot, beside)
             stretch, row = _split(line, variant.rows)
             places.append((row, (stretch * beside + lane) * width))
-        pending = [[request(i, *place) for place in places] for i in range(len(formula.inputs))]
-        results = formula.evaluate(*[packets.joined(each)() for each in pending])
+        pending = [[request(i, *place) for i in range(len(formula.inputs))] for place in places]
         _, rows, columns = tile
-        for packet, (row, column) in enumerate(places):
+        for (row, column), inputs in zip(places, pending, strict=True):
+            result = packets.evaluate(formula, inputs)
             is_real = (row.convert(rows.dtype) < rows) & (column.convert(rows.dtype) < columns)
             with target.only_if(is_real):
                 address = _global_address(variant, table, tile, -1, row, column)
-                result = results[packet * width : (packet + 1) * width]
                 packets.store(
                     target, address, result, variant.accesses[-1], table.column_strides[-1]
                 )

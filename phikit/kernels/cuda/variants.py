@@ -34,6 +34,10 @@ Nest = tuple[Axis, ...]
 """Innermost first."""
 
 
+Walk = Literal["linear", "nested", "scattered", "number"]
+"""A packet is found by one stride, through the nest, through it lane by lane, or not at all."""
+
+
 class Access(NamedTuple):
     """How one operand's share of a packet, `width` results of `depth` elements, lies in memory."""
 
@@ -41,8 +45,7 @@ class Access(NamedTuple):
     """Elements between neighbours across the width and along the depth. None is any stride."""
     alignment: int
     """Of the lowest address in each run of elements whose steps are known."""
-    walk: Literal["linear", "nested", "scattered", "number"] = "nested"
-    """Whether a packet is found by one stride, through the nest, or through it lane by lane."""
+    walk: Walk
 
 
 class Flat(NamedTuple):
