@@ -41,10 +41,10 @@ PHI_DTYPES = {
 def on_targets(names, cases, *, cpu=None, ptx=None):
     """Parametrize a test over `target` and `names`, leaving some cases to `--exhaustive`.
 
-    `cpu` and `ptx` list the cases that run there by default; None means all. A GPU runs all.
+    `cpu` and `ptx` list the cases that run there by default; None means all. A GPU follows `ptx`.
     """
     params = []
-    for target, by_default in (("cpu", cpu), ("ptx", ptx), ("gpu", None)):
+    for target, by_default in (("cpu", cpu), ("ptx", ptx), ("gpu", ptx)):
         assert all(case in cases for case in by_default or ())
         for case in cases:
             marks = [] if target == "cpu" else [getattr(pytest.mark, target)]

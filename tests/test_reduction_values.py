@@ -135,7 +135,7 @@ def test_every_narrow_float_has_its_place_in_the_order(target, op, dtype):
     ],
 )
 def test_nan_and_zeros_give_one_answer_in_every_position(target, op, special, rest, expected):
-    for length, axis in ((301, 1), (37, 0), (5, 1)):
+    for length, axis in ((301, 1), (37, 0), (5, 1), (4, 1)):
         positions = np.arange(max(length, 37)) % length
         x = np.where(np.arange(length) == positions[:, None], special, rest).astype(np.float32)
         got = run(target, op, x if axis else x.T.copy(), axis)
