@@ -75,13 +75,13 @@ class TestIntegerDivision:
         assert_identical(run(target, op, lowest, np.full(37, -1, dtype)), expected)
 
     def test_agrees_with_python_next_to_whole_quotients(self, target, op, dtype):
-        # Sizes and signs come in runs, since one large lane sends its whole vector the slow way.
         rng, pairs = np.random.default_rng(0), []
         for bits, x_sign, y_sign in product(range(4, np.iinfo(dtype).bits - 1), (1, -1), (1, -1)):
             for _ in range(16):
                 divisor = y_sign * int(rng.integers(1, 2 ** rng.integers(1, bits)))
                 multiple = x_sign * int(rng.integers(2**bits)) // divisor * divisor
                 pairs += [(multiple + offset, divisor) for offset in (-1, 0, 1)]
+        pairs.sort()  # One large lane sends its whole vector the slow way, so keep like with like.
         x, y = np.array(pairs, dtype).T.copy()
         expected = [a // b if op == "floor_divide" else a % b for a, b in pairs]
         assert run(target, op, x, y).tolist() == expected
