@@ -1,8 +1,6 @@
 """Copies between host and GPU memory: the only calls that move data from one device to another."""
 
-import contextlib
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from phikit.arrays.driver import DEFAULT_STREAM, driver_for
 from phikit.arrays.operand import CPU, Device, Operand, Spec, dense_strides
 from phikit.arrays.overlap import may_overlap_itself
 from phikit.dtypes import as_dtype
-from phikit.errors import ArgumentError, PhikitError
+from phikit.errors import ArgumentError, raised_by
 from phikit.ops.call import copy_into, plain_copy
 from phikit.ops.plan import plain
 
@@ -24,7 +22,7 @@ def to_device(x: Any, device: int = 0) -> DeviceArray:
 
     A host array keeps its memory order, so that a transposed one goes up as it lies.
     """
-    with _errors_of("to_device"):
+    with raised_by("to_device"):
         if isinstance(device, bool) or not hasattr(device, "__index__"):
             raise ArgumentError(f"argument 'device' is {device!r}, expected a GPU's number")
         destination = Device("cuda", operator.index(device))
@@ -43,18 +41,9 @@ def to_device(x: Any, device: int = 0) -> DeviceArray:
 
 def to_host(x: Any) -> np.ndarray:
     """Copy any library's array, from any device, to a new NumPy array. Waits for the GPU."""
-    with _errors_of("to_host"):
+    with raised_by("to_host"):
         values = _gapless_values(adopt(x, "x"))
         return values if values.flags.writeable else values.copy(order="K")
-
-
-@contextlib.contextmanager
-def _errors_of(op: str) -> Iterator[None]:
-    try:
-        yield
-    except PhikitError as error:
-        error.op = op
-        raise
 
 
 def _gapless_values(source: Operand) -> np.ndarray:
