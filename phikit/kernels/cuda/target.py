@@ -90,12 +90,11 @@ class CudaTarget(Target):
 
     def pinned(self, words: Lanes) -> Lanes:
         """The same words, which NVVM cannot take apart before the accesses emitted so far."""
-        if words.dtype != UINT32:
-            return words
-        ptx = "mov.b32 $0, $1;"
-        return concatenate(
-            [self._assembly(ptx, [UINT32], [x], has_effects=True)[0] for x in words.each()]
-        )
+        register, moved = _register_dtype(words.dtype), []
+        ptx = f"mov.b{8 * register.itemsize} $0, $1;"
+        for word in words.each():
+            moved += self._assembly(ptx, [register], [word.convert(register)], has_effects=True)
+        return concatenate([each.convert(words.dtype) for each in moved])
 
     def store(self, address: Lanes, x: Lanes) -> None:
         words = [each.convert(_register_dtype(each.dtype)) for each in _as_words(x).each()]
