@@ -16,6 +16,7 @@ from phikit.ops.elementwise import (
     subtract,
 )
 from phikit.ops.explain import explain
+from phikit.ops.fuse import fuse
 from phikit.ops.memory import release_memory
 from phikit.ops.reduction import all, amax, amin, any, max, mean, min, nansum, prod, sum
 from phikit.ops.registry import register_kernel
@@ -37,6 +38,7 @@ __all__ = [
     "explain",
     "flags",
     "floor_divide",
+    "fuse",
     "get_num_threads",
     "list_kernels",
     "max",

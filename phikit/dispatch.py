@@ -56,7 +56,11 @@ class Kernel:
 
 
 ops: dict[str, Op] = {}
+functions: dict[str, Callable[..., Any]] = {}
+"""The public function of each op, and of each that is composed of others."""
 on_change: list[Callable[[], None]] = []
+version = 0
+"""Counts the changes to the table."""
 _table: dict[Key, tuple[Kernel, ...]] = {}
 
 
@@ -78,6 +82,11 @@ def list_kernels(op: str | None = None) -> list[Kernel]:
     return [kernel for key in sorted(_table) if op in (None, key.op) for kernel in _table[key]]
 
 
+def has_custom_kernel(op: str) -> bool:
+    keys = (Key(op, backend, layout) for backend in BACKENDS for layout in LAYOUTS)
+    return any(kernel.is_custom for key in keys for kernel in _table.get(key, ()))
+
+
 def find(key: Key, dtypes: set[DType], *, allow_strided: bool = True) -> Kernel:
     """The kernel for a call. A strided kernel takes any layout, so it is the fall-back."""
     for layout in (key.layout, "strided") if allow_strided else (key.layout,):
@@ -95,5 +104,7 @@ def _listed(dtypes: set[DType] | frozenset[DType]) -> str:
 
 
 def _notify() -> None:
+    global version
+    version += 1
     for notify in on_change:
         notify()

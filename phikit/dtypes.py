@@ -38,6 +38,8 @@ FLOAT_FORMATS = {
     "float32": FloatFormat(8, 23),
     "float64": FloatFormat(11, 52),
 }
+NUMBERS = (int, float, complex)
+"""The Python types that take the dtype of the array beside them (NEP 50)."""
 INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
 NAMES = ("bool", *INTEGERS, *FLOAT_FORMATS, "complex64", "complex128")
 _FROM_ML_DTYPES = ("float8_e4m3fn", "float8_e5m2", "bfloat16")

@@ -59,3 +59,7 @@ class MissingExtraError(PhikitError, ImportError):
 
 class MissingKernelError(PhikitError, NotImplementedError):
     """The dispatch table has no kernel for a call."""
+
+
+class TraceError(PhikitError, TypeError):
+    """A function does something that cannot be recorded and turned into kernels."""

@@ -11,6 +11,8 @@ import numpy as np
 from phikit.arrays import foreign, host
 from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
 from phikit.arrays.operand import Operand
+from phikit.dtypes import NUMBERS, as_dtype
+from phikit.meta import MetaTensor, Number
 
 # The module and class of an array, and the `Library` that handles it.
 _KNOWN = [
@@ -41,3 +43,13 @@ def _describer_of(kind: type) -> Callable[[Any, str], Operand]:
         if derives_from(module, name):
             return pkgutil.resolve_name(library).describe
     return foreign.describe
+
+
+def meta_of(thing: Any, argument: str) -> MetaTensor:
+    """The shape and dtype of an array, a Python number or a MetaTensor."""
+    if type(thing) in NUMBERS:
+        return Number(type(thing))
+    if isinstance(thing, MetaTensor):
+        return thing if isinstance(thing, Number) else MetaTensor.trusted(thing.shape, thing.dtype)
+    spec = adopt(thing, argument).spec
+    return MetaTensor.trusted(spec.shape, as_dtype(spec.dtype))

@@ -50,6 +50,11 @@ class Spec(NamedTuple):
             expected *= size
         return True
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether memory holds the values themselves, in native byte order."""
+        return self.dtype.isnative and not self.conjugate and not self.negative
+
     def byte_range(self) -> tuple[int, int]:
         """Offsets from the pointer of the first byte and of the one past the last."""
         if 0 in self.shape:

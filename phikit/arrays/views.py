@@ -1,47 +1,83 @@
-"""The layouts of sliced and transposed views, by NumPy's rules."""
+"""The layouts of sliced, transposed and reshaped views, by NumPy's rules."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from phikit.arrays.operand import Spec
 from phikit.errors import ArgumentError, AxisError
 
 
-def transposed(spec: Spec, axes: tuple[Any, ...]) -> Spec:
+def permutation(rank: int, axes: tuple[Any, ...]) -> list[int]:
     """`axes` are the arguments of `ndarray.transpose`: none, a sequence, or the dims themselves."""
-    rank = len(spec.shape)
     if len(axes) == 1 and not hasattr(axes[0], "__index__"):
         axes = () if axes[0] is None else tuple(axes[0])
     order = [dim + rank if dim < 0 else dim for dim in map(operator.index, axes)]
     order = order or list(reversed(range(rank)))
     if sorted(order) != list(range(rank)):
         raise AxisError(f"transpose: argument 'axes' is {axes}, expected each of {rank} dims once")
+    return order
+
+
+def with_dims(spec: Spec, dims: Sequence[int | None]) -> Spec:
+    """The dims in this order, with a new one of size 1 for each None."""
     return spec._replace(
-        shape=tuple(spec.shape[dim] for dim in order),
-        strides=tuple(spec.strides[dim] for dim in order),
+        shape=tuple(1 if dim is None else spec.shape[dim] for dim in dims),
+        strides=tuple(0 if dim is None else spec.strides[dim] for dim in dims),
     )
 
 
-def indexed(spec: Spec, key: Any) -> tuple[Spec, int]:
-    """The layout of `array[key]`, and the bytes from the array's pointer to the view's."""
-    dims = enumerate(zip(spec.shape, spec.strides, strict=True))
-    shape, strides, offset = [], [], 0
-    for entry in _spelled_out(key, len(spec.shape)):
+def transposed(spec: Spec, axes: tuple[Any, ...]) -> Spec:
+    return with_dims(spec, permutation(len(spec.shape), axes))
+
+
+def selection(shape: Sequence[Any], key: Any) -> tuple[list[range | None], list[int | None]]:
+    """An index as the part that it takes of each dim (None for all), and then `with_dims`."""
+    ranges: list[range | None] = []
+    dims: list[int | None] = []
+    for entry in _spelled_out(key, len(shape)):
+        dim = len(ranges)
         if entry is None:
-            shape.append(1)
-            strides.append(0)
-            continue
-        dim, (size, stride) = next(dims)
-        if isinstance(entry, slice):
-            picked = range(size)[entry] or range(0)
-            shape.append(len(picked))
-            strides.append(picked.step * stride)
-            offset += picked.start * stride
-        elif -size <= entry < size:
-            offset += entry % size * stride
+            dims.append(None)
+        elif isinstance(entry, slice):
+            ranges.append(None if entry == slice(None) else range(shape[dim])[entry] or range(0))
+            dims.append(dim)
+        elif -shape[dim] <= entry < shape[dim]:
+            ranges.append(range(entry % shape[dim], entry % shape[dim] + 1))
         else:
-            raise IndexError(f"index {entry} is out of range for dim {dim}, which has size {size}")
-    return spec._replace(shape=tuple(shape), strides=tuple(strides)), offset
+            raise IndexError(
+                f"index {entry} is out of range for dim {dim}, which has size {shape[dim]}"
+            )
+    return ranges, dims
+
+
+def sliced(spec: Spec, ranges: Sequence[range | None]) -> tuple[Spec, int]:
+    """The layout of a part, and the bytes from the array's pointer to the part's."""
+    parts = [range(n) if part is None else part for part, n in zip(ranges, spec.shape, strict=True)]
+    pairs = list(zip(parts, spec.strides, strict=True))
+    strides = tuple(part.step * stride for part, stride in pairs)
+    offset = sum(part.start * stride for part, stride in pairs)
+    return spec._replace(shape=tuple(map(len, parts)), strides=strides), offset
+
+
+def indexed(spec: Spec, key: Any) -> tuple[Spec, int]:
+    ranges, dims = selection(spec.shape, key)
+    part, offset = sliced(spec, ranges)
+    return with_dims(part, dims), offset
+
+
+def reshaped(spec: Spec, shape: tuple[int, ...]) -> Spec | None:
+    """The layout of the same elements in another shape, unless that takes a copy."""
+    # NumPy only does arithmetic on the strides, so no memory need lie behind them.
+    layout = np.lib.stride_tricks.as_strided(
+        np.empty(0, f"V{spec.dtype.itemsize}"), spec.shape, spec.strides
+    )
+    try:
+        return spec._replace(shape=shape, strides=layout.reshape(shape, copy=False).strides)
+    except ValueError:
+        return None
 
 
 def _spelled_out(key: Any, rank: int) -> list[int | slice | None]:

@@ -4,26 +4,42 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from phikit.arrays.operand import Operand, Spec
-from phikit.dtypes import DType
+from phikit.kernels.expression import Expression
 
 
 class Call(NamedTuple):
-    """One op on arrays of known layout. It is never empty: the output has at least one element.
+    """One kernel's work on arrays of known layout. Each output has at least one element.
 
     All specs have the shape of the loop: broadcast dims of the inputs, and reduced dims of the
-    output, have stride 0. A reduced dim may have size 0. In a GPU call, an input on the CPU is
+    outputs, have stride 0. A reduced dim may have size 0. In a GPU call, an input on the CPU is
     a single number, held in a 0-d NumPy array, and is passed by value.
     """
 
     op: str
+    """Empty for a fused kernel."""
     inputs: tuple[Spec, ...]
-    output: Spec
-    dtype: DType
-    """What the inputs are cast to before the op."""
+    outputs: tuple[Spec, ...]
+    expression: Expression
     reduced: tuple[int, ...] | None
     """None for an elementwise op."""
-    scalars: tuple[bool, ...]
-    """Which inputs were 0-d before broadcasting."""
+    indices: frozenset[int] = frozenset()
+    """The inputs that have no memory, and whose values are their addresses over the item size."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.outputs[0].shape
+
+    @property
+    def leader(self) -> int:
+        """The operand whose memory order the loops follow.
+
+        An elementwise op follows its output, as scattered writes cost more than scattered reads.
+        A reduction follows its largest input.
+        """
+        if self.reduced is None:
+            return len(self.inputs)
+        spans = [(i in self.indices, spec.strides.count(0)) for i, spec in enumerate(self.inputs)]
+        return spans.index(min(spans))
 
 
 class Step(NamedTuple):
@@ -39,8 +55,8 @@ class Program(Protocol):
     def steps(self) -> list[Step]: ...
 
     def run(self, operands: Sequence[Operand], stream: int) -> None:
-        """Compute the last operand from the others.
+        """Compute the outputs, which come after the inputs.
 
-        The output either shares no memory with an input or, in an elementwise op, is the very
+        An output either shares no memory with an input or, in an elementwise op, is the very
         same view. Only the pointers and arrays are read: the specs were given to the planner.
         """

@@ -1,40 +1,18 @@
 """What a kernel computes, apart from its loops: a function of N operands, optionally reduced."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from phikit.arrays.operand import Spec
 from phikit.dtypes import BOOL, UINT8, DType, as_dtype, compute_dtype, name_of, part_dtype
 from phikit.kernels.call import Call
-from phikit.kernels.lanes import Lanes
-from phikit.kernels.scalar import arithmetic, division, power, reductions
+from phikit.kernels.expression import Expression, Folding, Literal, Operation, Routine
+from phikit.kernels.lanes import Lanes, Target
+from phikit.kernels.scalar import arithmetic, reductions
 from phikit.kernels.scalar.casts import cast
-
-FUNCTIONS: dict[str, Callable[..., Lanes]] = {
-    "copy": arithmetic.copy,
-    "add": arithmetic.add,
-    "subtract": arithmetic.subtract,
-    "multiply": arithmetic.multiply,
-    "divide": arithmetic.divide,
-    "maximum": arithmetic.maximum,
-    "minimum": arithmetic.minimum,
-    "remainder": division.remainder,
-    "floor_divide": division.floor_divide,
-    "pow": power.pow,
-    "pow_by_scalar": power.pow_by_scalar,
-}
-REDUCTIONS: dict[str, type[reductions.Reduction]] = {
-    "sum": reductions.Sum,
-    "nansum": reductions.NanSum,
-    "mean": reductions.Mean,
-    "prod": reductions.Product,
-    "max": reductions.Max,
-    "min": reductions.Min,
-    "all": reductions.ForAll,
-    "any": reductions.Exists,
-}
-_SYNONYMS = {"amax": "max", "amin": "min"}
+from phikit.kernels.scalar.registry import FUNCTIONS
+from phikit.kernels.siblings import Siblings
 
 
 class Storage(NamedTuple):
@@ -44,6 +22,8 @@ class Storage(NamedTuple):
     swapped: bool = False
     conjugate: bool = False
     negative: bool = False
+    index: bool = False
+    """It has no memory. Each element's value is its address over the item size."""
 
     @property
     def raw(self) -> DType:
@@ -71,59 +51,141 @@ class Storage(NamedTuple):
         return " ".join([*(f for f in self._fields[1:] if getattr(self, f)), name_of(self.dtype)])
 
 
-class Formula(NamedTuple):
-    """Its repr names it in full, and so keys the disk cache."""
+Raw = Mapping[int, Lanes]
+"""Loaded lanes, all of one width, by the number of their input."""
 
-    function: str
-    inputs: tuple[Storage, ...]
-    dtype: DType
-    output: Storage
-    reduces_by: str | None = None
 
-    @property
-    def storages(self) -> tuple[Storage, ...]:
-        return (*self.inputs, self.output)
+class Formula:
+    """Its repr names it in full, and so keys the disk cache.
 
-    @property
-    def reduction(self) -> reductions.Reduction:
-        assert self.reduces_by is not None
-        return _reduction(self.reduces_by, self.inputs[0].dtype, self.dtype)
+    A loop reads the `early` inputs of each element and `evaluate`s them. Without reductions that
+    gives the outputs. With them it gives a burst for each, and once those are summed up the loop
+    reads the `late` inputs of each result, and `finish`es.
+    """
 
-    def evaluate(self, *raw: Lanes) -> Lanes:
-        """From the inputs' raw lanes, all of one width, to the output's, or else to a burst."""
-        values = [storage.decode(x) for storage, x in zip(self.inputs, raw, strict=True)]
-        function = FUNCTIONS[self.function]
-        if self.reduces_by is not None:
-            return self.reduction.lift(function(*values))
-        values = [cast(x, self.dtype) for x in values]
-        if function is not arithmetic.copy:  # A copy keeps the very bits, those of a NaN too.
-            values = [cast(x, compute_dtype(self.dtype)) for x in values]
-        return self.output.encode(cast(function(*values), self.dtype))
+    def __init__(
+        self, inputs: tuple[Storage, ...], expression: Expression, outputs: tuple[Storage, ...]
+    ) -> None:
+        self.inputs, self.expression, self.outputs = inputs, expression, outputs
+        self.storages = (*inputs, *outputs)
+        count, (operations, results) = len(inputs), expression
+        self._reducing = {value: x for value, x in enumerate(operations, count) if x.reduces}
+        self._lifted = [each.arguments[0] for each in self._reducing.values()]
+        self._before = _needed(operations, count, self._lifted or results)
+        self._after = _needed(operations, count, results) if self._lifted else []
+        self._text = f"Formula({inputs}, {expression}, {outputs})"
+        self.reductions = Siblings(map(_reduction_of, self._reducing.values()))
+        self.early = tuple(value for value in self._before if value < count)
+        self.late = tuple(value for value in self._after if value < count)
+        self.cost = _cost(operations[value - count] for value in self._before if value >= count)
+        """Roughly the instructions that `evaluate` takes on one register."""
 
-    def finish(self, partial: Lanes, count: Lanes) -> Lanes:
-        """From the partial of all `count` elements to the output's raw lanes."""
-        return self.output.encode(self.reduction.finish(partial, count))
+    def evaluate(self, raw: Raw) -> tuple[Lanes, ...]:
+        values = self._run(raw, {}, self._before)
+        if not self.reductions:
+            return self._encode(values)
+        pairs = zip(self.reductions, self._lifted, strict=True)
+        return tuple(reduction.lift(values[value]) for reduction, value in pairs)
+
+    def finish(self, partials: Sequence[Lanes], count: Lanes, raw: Raw) -> tuple[Lanes, ...]:
+        """From the partials of all `count` elements to the outputs' raw lanes."""
+        parts = zip(self._reducing, self.reductions, partials, strict=True)
+        known = {value: reduction.finish(partial, count) for value, reduction, partial in parts}
+        return self._encode(self._run(raw, known, self._after))
+
+    def _run(self, raw: Raw, known: dict[int, Lanes], wanted: Sequence[int]) -> dict[int, Lanes]:
+        known |= {value: self.inputs[value].decode(x) for value, x in raw.items()}
+        return _compute(self.expression, len(self.inputs), known, wanted)
+
+    def _encode(self, values: dict[int, Lanes]) -> tuple[Lanes, ...]:
+        pairs = zip(self.outputs, self.expression.results, strict=True)
+        return tuple(storage.encode(values[result]) for storage, result in pairs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
 
     def __repr__(self) -> str:
-        name = self.function
-        if self.reduces_by is not None:
-            name = self.reduces_by if name == "copy" else f"{self.reduces_by} of {name}"
-        through = "" if self.dtype == self.output.dtype else f" in {name_of(self.dtype)}"
-        return f"{name}({', '.join(map(repr, self.inputs))}){through} -> {self.output!r}"
+        return self._text
+
+    def __str__(self) -> str:
+        functions = [x.function for x in self.expression.operations]
+        names = [str(each) for each in functions if each != "copy" and type(each) is not Literal]
+        inputs, outputs = (", ".join(map(repr, each)) for each in (self.inputs, self.outputs))
+        return f"{'.'.join(names) or 'copy'}({inputs}) -> {outputs}"
 
 
-@functools.cache
-def _reduction(name: str, source: DType, dtype: DType) -> reductions.Reduction:
-    return REDUCTIONS[name](source, dtype)
+def _needed(operations: Sequence[Operation], count: int, results: Sequence[int]) -> list[int]:
+    """The values behind `results`, in order, back to the inputs or to the reductions."""
+    needed = set(results)
+    for value in reversed(range(count, count + len(operations))):
+        if value in needed and not operations[value - count].reduces:
+            needed.update(operations[value - count].arguments)
+    return sorted(needed)
 
 
-def _storage_of(spec: Spec) -> Storage:
-    return Storage(as_dtype(spec.dtype), not spec.dtype.isnative, spec.conjugate, spec.negative)
+def _cost(operations: Iterable[Operation]) -> int:
+    total = 0
+    for function, _, _, dtype, _ in operations:
+        if type(function) is Routine:
+            total += _cost(function.expression.operations)
+        elif type(function) is str:
+            scalar = FUNCTIONS[function]
+            total += scalar.cost * (scalar.complex_factor if dtype.kind == "c" else 1)
+    return total
+
+
+def _compute(
+    expression: Expression, count: int, values: dict[int, Lanes], wanted: Iterable[int]
+) -> dict[int, Lanes]:
+    some = next(iter(values.values()))
+    for value in wanted:
+        if value not in values:
+            operation = expression.operations[value - count]
+            arguments = [values[each] for each in operation.arguments]
+            values[value] = _perform(some.target, some.width, operation, arguments)
+    return values
+
+
+def _perform(target: Target, width: int, operation: Operation, arguments: list[Lanes]) -> Lanes:
+    function, _, casts, dtype, _ = operation
+    if isinstance(function, Literal):
+        return target.constant(function.value, dtype, width)
+    if function == "copy":  # It keeps the very bits, those of a NaN too.
+        return cast(arguments[0], dtype)
+    arguments = [
+        x if x.dtype == compute_dtype(wanted) else cast(cast(x, wanted), compute_dtype(wanted))
+        for x, wanted in zip(arguments, casts, strict=True)
+    ]
+    if isinstance(function, Routine):
+        return cast(_call(function, *arguments), dtype)
+    return cast(FUNCTIONS[str(function)].function(*arguments), dtype)
+
+
+def _call(routine: Routine, *arguments: Lanes) -> Lanes:
+    expression, count = routine.expression, len(arguments)
+    wanted = _needed(expression.operations, count, expression.results)
+    return _compute(expression, count, dict(enumerate(arguments)), wanted)[expression.results[0]]
+
+
+def _reduction_of(operation: Operation) -> reductions.Reduction:
+    function, _, (source,), dtype, _ = operation
+    if isinstance(function, Folding):
+        merge = functools.partial(_call, function.merge)
+        return reductions.Custom(dtype, function.identity.value, merge)
+    return reductions.BY_NAME[str(function)](source, dtype)
+
+
+def _storage_of(spec: Spec, is_index: bool = False) -> Storage:
+    swapped = not spec.dtype.isnative
+    return Storage(as_dtype(spec.dtype), swapped, spec.conjugate, spec.negative, is_index)
+
+
+_shared = functools.lru_cache(maxsize=1024)(Formula)
 
 
 def formula_of(call: Call) -> Formula:
-    inputs, output = tuple(map(_storage_of, call.inputs)), _storage_of(call.output)
-    if call.reduced is not None:
-        return Formula("copy", inputs, call.dtype, output, _SYNONYMS.get(call.op, call.op))
-    function = "pow_by_scalar" if call.op == "pow" and call.scalars[1] else call.op
-    return Formula(function, inputs, call.dtype, output)
+    inputs = tuple([_storage_of(spec, i in call.indices) for i, spec in enumerate(call.inputs)])
+    return _shared(inputs, call.expression, tuple(map(_storage_of, call.outputs)))

@@ -149,6 +149,12 @@ class Lanes:
     def width(self) -> int:
         return getattr(self.value.type, "count", 1) // (2 if self.dtype.kind == "c" else 1)
 
+    @property
+    def known(self) -> Any:
+        """The number in the first lane, if these lanes are a constant."""
+        first = getattr(self.value, "constant", None)
+        return first[0].constant if isinstance(first, list) else first
+
     def with_value(self, value: ir.Value) -> Lanes:
         return Lanes(self.target, value, self.dtype)
 
@@ -205,6 +211,8 @@ class Lanes:
 
     def convert(self, dtype: DType) -> Lanes:
         """The machine's conversion between real dtypes. A float must fit the integer it becomes."""
+        if dtype == self.dtype:
+            return self
         signed, grows = self.kind == "i", dtype.itemsize > self.dtype.itemsize or self.kind == "b"
         if self.kind == "f" and kind_of(dtype) == "f":
             name = "fpext" if grows else "fptrunc"

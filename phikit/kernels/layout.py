@@ -9,7 +9,7 @@ from phikit.kernels.call import Call
 class Dim(NamedTuple):
     size: int
     strides: tuple[int, ...]
-    """In bytes, one for each input and then the output's."""
+    """In bytes, one for each input and then each output."""
     reduced: bool = False
 
 
@@ -54,14 +54,9 @@ def memory_order(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list
 
 
 def simplify(call: Call) -> Layout:
-    """Sort the dims by stride, walk them forwards through memory, and merge neighbours.
-
-    An elementwise op follows its output, as scattered writes cost more than scattered reads.
-    A reduction follows its input, which is the larger by far.
-    """
-    shape, reduced = call.output.shape, call.reduced or ()
-    strides = [spec.strides for spec in (*call.inputs, call.output)]
-    leader = -1 if call.reduced is None else 0
+    """Sort the dims by the leader's strides, walk them forwards, and merge neighbours."""
+    shape, reduced, leader = call.shape, call.reduced or (), call.leader
+    strides = [spec.strides for spec in (*call.inputs, *call.outputs)]
     order = memory_order(shape, [strides[leader], *strides])
     by_dim = list(zip(*strides, strict=True))
     offsets = (0,) * len(strides)

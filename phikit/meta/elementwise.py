@@ -1,6 +1,7 @@
 """Shapes and dtypes of elementwise ops."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,33 @@ from phikit.meta.tensor import Inference, MetaTensor, Number, Shape, as_axis
 def infer_binary(ufunc: np.ufunc, x: MetaTensor, y: MetaTensor, axis: Any) -> Inference:
     """A broadcasting op whose dtype rule is that of `ufunc`."""
     first_dims = _line_up(x, y, axis)
-    shape = _broadcast(x, y, first_dims)
+    shape = x.shape if x.shape == y.shape else _broadcast({"x": x, "y": y}, first_dims)
     dtype = _result_dtype(ufunc, _promotes_as(x, y), _promotes_as(y, x))
-    return Inference(MetaTensor.trusted(shape, dtype), dtype, shape, first_dims)
+    return Inference(MetaTensor.trusted(shape, dtype), dtype, (dtype, dtype), shape, first_dims)
 
 
 def infer_copy(x: MetaTensor) -> Inference:
-    return Inference(x, x.dtype, x.shape, (0,))
+    return Inference(x, x.dtype, (x.dtype,), x.shape, (0,))
+
+
+def infer_pointwise(
+    operands: Mapping[str, MetaTensor], casts: tuple[DType, ...], dtype: DType
+) -> Inference:
+    """An op that broadcasts any number of operands, casts them as given, and yields `dtype`."""
+    rank = max(each.ndim for each in operands.values())
+    first_dims = tuple(rank - each.ndim for each in operands.values())
+    shape = _broadcast(operands, first_dims)
+    return Inference(MetaTensor.trusted(shape, dtype), dtype, casts, shape, first_dims)
+
+
+def common_dtype(*operands: MetaTensor) -> DType:
+    """What NumPy 2 promotes these to. Python numbers come last, and count only by their kind."""
+    first, *others = sorted(operands, key=lambda each: isinstance(each, Number))
+    dtype = first.dtype
+    for other in others:
+        so_far = MetaTensor.trusted((), dtype)
+        dtype = _result_dtype(np.add, dtype, _promotes_as(other, so_far))
+    return dtype
 
 
 def _promotes_as(x: MetaTensor, other: MetaTensor) -> DType | type:
@@ -66,19 +87,19 @@ def _line_up(x: MetaTensor, y: MetaTensor, axis: Any) -> tuple[int, int]:
     return (start, 0) if x.ndim < y.ndim else (0, start)
 
 
-def _broadcast(x: MetaTensor, y: MetaTensor, first_dims: tuple[int, int]) -> Shape:
-    if x.shape == y.shape:
-        return x.shape
-    shape: list[int | None] = [1] * max(x.ndim, y.ndim)
-    x_first, y_first = first_dims
-    shape[x_first : x_first + x.ndim] = x.shape
-    for dim, size in enumerate(y.shape, y_first):
-        other = shape[dim]
-        if other == 1 or (other is None and size != 1):
-            shape[dim] = size
-        elif size not in (1, None, other):
-            raise ShapeError(
-                f"argument 'y' has size {size} in dim {dim - y_first}, expected 1 or {other} "
-                f"to match dim {dim - x_first} of 'x'\n  x: {x}\n  y: {y}"
-            )
+def _broadcast(operands: Mapping[str, MetaTensor], first_dims: Sequence[int]) -> Shape:
+    shape: list[int | None] = [1] * max(each.ndim for each in operands.values())
+    deciders: dict[int, tuple[str, int]] = {}
+    for (name, operand), first in zip(operands.items(), first_dims, strict=True):
+        for own, size in enumerate(operand.shape):
+            other = shape[first + own]
+            if other == 1 or (other is None and size != 1):
+                shape[first + own], deciders[first + own] = size, (name, own)
+            elif size not in (1, None, other):
+                decider, dim = deciders[first + own]
+                raise ShapeError(
+                    f"argument '{name}' has size {size} in dim {own}, expected 1 or {other} "
+                    f"to match dim {dim} of '{decider}'\n"
+                    f"  {decider}: {operands[decider]}\n  {name}: {operand}"
+                )
     return tuple(shape)

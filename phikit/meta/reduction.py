@@ -43,7 +43,9 @@ def infer_reduction(
         shape = tuple([size for dim, size in enumerate(x.shape) if dim not in reduced])
     result_dtype = rule.result_dtype(x.dtype) if dtype is None else _asked_dtype(dtype, x)
     result = MetaTensor.trusted(shape, result_dtype)
-    return Inference(result, result_dtype, x.shape, (0,), reduced, rule.rounds and dtype is None)
+    return Inference(
+        result, result_dtype, (x.dtype,), x.shape, (0,), reduced, rule.rounds and dtype is None
+    )
 
 
 def widened(dtype: DType, out: DType) -> DType:

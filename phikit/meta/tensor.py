@@ -100,7 +100,9 @@ class Inference(NamedTuple):
 
     result: MetaTensor
     dtype: DType
-    """What the operands are cast to before the op."""
+    """That of the op's own result, whatever `out` may have."""
+    casts: tuple[DType, ...]
+    """What each operand of an elementwise op is cast to. For a reduction, its operand's dtype."""
     space: Shape
     first_dims: tuple[int, ...]
     """For each operand, the dim of `space` that its dim 0 lines up with."""
@@ -108,3 +110,5 @@ class Inference(NamedTuple):
     """None for an elementwise op."""
     widens: bool = False
     """Whether `dtype` gives way to the dtype of a more precise `out`."""
+    functions: tuple[Any, ...] = ()
+    """What a user's op does, in turn. phikit's own are known by name."""

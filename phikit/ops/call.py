@@ -2,7 +2,8 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,60 +11,92 @@ import numpy as np
 
 from phikit import dispatch
 from phikit.arrays import host
-from phikit.arrays.adopt import adopt
+from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.driver import driver_for
 from phikit.arrays.operand import CPU, Operand, Spec, dense_strides
 from phikit.arrays.overlap import may_overlap
 from phikit.dispatch import Op
-from phikit.dtypes import DType, as_dtype, name_of
-from phikit.errors import ArgumentError, OutputError, PhikitError, RangeError
-from phikit.meta import MetaTensor, Number
-from phikit.ops.plan import Plan, fit_output, is_plain, make_plan, plain
+from phikit.dtypes import NUMBERS, DType, name_of
+from phikit.errors import ArgumentError, OutputError, PhikitError, RangeError, TraceError
+from phikit.kernels.call import Program
+from phikit.meta import MetaTensor
+from phikit.ops.plan import Plan, fit_output, make_plan, plain
 from phikit.ops.registry import COPY
 from phikit.settings import current_flags
+from phikit.trace.numbers import pinned
+from phikit.trace.recorder import recorder_among
 
 MAX_PLANS = 4096
-NUMBERS = (int, float, complex)
+MAX_ATTRIBUTES = 16
 
 _plans: dict[Any, Plan] = {}
 dispatch.on_change.append(_plans.clear)
 
-observer: ContextVar[Callable[[Plan], Any] | None] = ContextVar("phikit_observer", default=None)
+observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("phikit_observer", default=None)
 """If set, it gets each call's plan, and nothing runs."""
 
 
-class Caller:
-    """`run(*operands, out, *attributes)` is the call of one op.
+class Replaying(ABC):
+    """`run(*arguments)` starts as Python.
 
-    It starts as Python. Once some CPU call of the op is repeated it becomes a compiled function,
-    which replays the calls that it knows and hands the others back.
+    Once some CPU call is repeated it becomes a compiled function, which replays the calls that it
+    has been told of and hands the others back.
     """
 
-    __slots__ = ("_seen", "op", "run")
+    def __init__(self, name: str, pinned: Iterable[int]) -> None:
+        self.name = name
+        self.start_afresh(pinned)
 
-    def __init__(self, op: Op) -> None:
-        self.op = op
+    def start_afresh(self, pinned: Iterable[int]) -> None:
+        self.pinned = frozenset(pinned)
+        """The positions at which a number counts by its value, and not only by its type."""
         self._seen: set[int] | None = set()
         self.run: Callable[..., Any] = functools.partial(self._call, None)
 
+    @abstractmethod
+    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any: ...
+
     def _call(self, fingerprint: bytes | None, *arguments: Any) -> Any:
-        count = len(self.op.operands)
         try:
-            return self._interpret(
-                fingerprint, arguments[:count], arguments[count], arguments[count + 1 :]
-            )
+            return self.interpret(fingerprint, arguments)
         except PhikitError as error:
-            error.op = self.op.name
+            self.blame(error)
             raise
 
-    def _interpret(
-        self, fingerprint: bytes | None, given: Sequence[Any], out: Any, attributes: tuple[Any, ...]
-    ) -> Any:
-        op, observe = self.op, observer.get()
-        if not observe and any(isinstance(each, MetaTensor) for each in (*given, out)):
-            return _infer(op, given, attributes, out)
+    def blame(self, error: PhikitError) -> None:
+        error.op = self.name
+
+    def note(self, plan: Any) -> None:
+        """A plan has run, by way of Python, and on the CPU."""
+        if (seen := self._seen) is None:
+            return
+        if id(plan) in seen:
+            variables = (current_flags, observer)
+            self.run, self._seen = shortcuts().entry_point(self._call, self.pinned, variables), None
+        seen.add(id(plan))
+
+
+class Caller(Replaying):
+    """`run(*operands, out, *attributes)` is the call of one op."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        super().__init__(op.name, range(len(op.operands) + 1, MAX_ATTRIBUTES))
+
+    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
+        op, observe, count = self.op, observer.get(), len(self.op.operands)
+        given, out, attributes = arguments[:count], arguments[count], arguments[count + 1 :]
+        if any(isinstance(each, MetaTensor) for each in arguments[: count + 1]):
+            if recorder := recorder_among(arguments[: count + 1]):
+                if out is not None:
+                    raise TraceError("argument 'out' is given, expected the result to be returned")
+                return recorder.apply(op, given, attributes)
+            if not observe:
+                return _infer(op, given, attributes, out)
+        if recorder_among(attributes):  # An axis of a traced function, on an array that is not.
+            attributes = pinned(attributes)
         inputs = [
-            each if type(each) in NUMBERS else _adopt(each, name)
+            each if type(each) in NUMBERS else adopt_or_imagine(each, name)
             for each, name in zip(given, op.operands, strict=True)
         ]
         output = None if out is None else _adopt_output(out)
@@ -71,8 +104,8 @@ class Caller:
         if observe:
             return observe(plan)
         operands = [
-            each if isinstance(each, Operand) else _adopt_number(each, plan.call.dtype, name)
-            for each, name in zip(inputs, op.operands, strict=True)
+            each if isinstance(each, Operand) else adopt_number(each, spec.dtype, name)
+            for each, spec, name in zip(inputs, plan.call.inputs, op.operands, strict=True)
         ]
         if output is None:
             out = plan.library.present(_run(plan, operands).array)
@@ -84,22 +117,16 @@ class Caller:
                 staged = _allocate_like(output)
                 _run(_plan_for(op, inputs, attributes, staged), operands, staged)
                 copy_into(output, staged)
-            given, operands = (*given, out), [*operands, output]
-        if fingerprint:
-            _shortcuts().remember(fingerprint, plan, given, operands, attributes)
-        elif self._seen is not None and plan.result.device == CPU:
-            self._compile_on_repeat(self._seen, plan)
+            operands.append(output)
+        if plan.result.device == CPU:
+            if fingerprint:
+                shortcuts().remember_op(fingerprint, plan, arguments, operands)
+            self.note(plan)
         return out
-
-    def _compile_on_repeat(self, seen: set[int], plan: Plan) -> None:
-        if id(plan) in seen:
-            operands, variables = len(self.op.operands), (current_flags, observer)
-            self.run, self._seen = _shortcuts().entry_point(self._call, operands, variables), None
-        seen.add(id(plan))
 
 
 @functools.cache
-def _shortcuts() -> Any:
+def shortcuts() -> Any:
     return importlib.import_module("phikit.ops.shortcuts")
 
 
@@ -118,28 +145,31 @@ def _allocate_like(model: Operand) -> Operand:
 
 def _run(plan: Plan, operands: list[Operand], output: Operand | None = None) -> Operand:
     output = output or plan.allocate(operands[plan.leader].stream)
-    stream = output.stream  # Not always the leader's: phikit's own arrays keep to one stream.
-    if plan.program is None:
-        return output
-    operands = [plain_copy(x) if i in plan.copies else x for i, x in enumerate(operands)]
-    device = plan.result.device
-    if device == CPU:
-        plan.program.run([*operands, output], stream)
-        return output
-    # The kernel waits for each producer, and each producer for the kernel before it can
-    # overwrite or free an input. All of it happens on the device: the host never waits.
-    driver = driver_for(device.ordinal)
-    producers = {x.stream for x in operands if x.spec.device == device} - {stream}
-    for producer in producers:
-        driver.wait(stream, producer)
-    plan.program.run([*operands, output], stream)
-    for producer in producers:
-        driver.wait(producer, stream)
+    if plan.program is not None:
+        operands = [plain_copy(x) if i in plan.copies else x for i, x in enumerate(operands)]
+        launch(plan.program, operands, [output])
     return output
 
 
+def launch(program: Program, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+    # Not always the first input's stream: phikit's own arrays keep to one.
+    device, stream = outputs[0].spec.device, outputs[0].stream
+    if device == CPU:
+        program.run([*inputs, *outputs], stream)
+        return
+    # The kernel waits for each producer, and each producer for the kernel before it can
+    # overwrite or free an input. All of it happens on the device: the host never waits.
+    driver = driver_for(device.ordinal)
+    producers = {x.stream for x in inputs if x.spec.device == device} - {stream}
+    for producer in producers:
+        driver.wait(stream, producer)
+    program.run([*inputs, *outputs], stream)
+    for producer in producers:
+        driver.wait(producer, stream)
+
+
 def _writes_safely(plan: Plan, operands: Sequence[Operand], output: Operand) -> bool:
-    if plan.kernel.is_custom and not is_plain(output.spec):
+    if plan.kernel.is_custom and not output.spec.is_plain:
         return False
     return not any(
         may_overlap(x, output) and not (may_alias and x.pointer == output.pointer)
@@ -152,7 +182,7 @@ def _plan_for(
 ) -> Plan:
     kinds = tuple([(x.spec, x.library) if isinstance(x, Operand) else type(x) for x in inputs])
     out, flags = output and output.spec, current_flags.get()
-    key = (op, kinds, _frozen(attributes), out, flags)
+    key = (op, kinds, frozen(attributes), out, flags)
     plan = _plans.get(key)
     if plan is None:
         plan = make_plan(op, kinds, attributes, out, flags)
@@ -162,18 +192,18 @@ def _plan_for(
     return plan
 
 
-def _frozen(attribute: Any) -> Any:
+def frozen(attribute: Any) -> Any:
     """A key that keeps apart 1, 1.0 and True, and that no later change to a list can alter."""
     if attribute is None or type(attribute) is int:
         return attribute
     if isinstance(attribute, tuple | list):
-        return type(attribute), *map(_frozen, attribute)
-    if isinstance(attribute, bool | str | type | np.dtype | np.generic):
+        return type(attribute), *map(frozen, attribute)
+    if isinstance(attribute, bool | str | type | np.dtype | np.integer) or callable(attribute):
         return type(attribute), attribute
     return type(attribute), repr(attribute)
 
 
-def _adopt(array: Any, argument: str) -> Operand:
+def adopt_or_imagine(array: Any, argument: str) -> Operand:
     if isinstance(array, MetaTensor):  # Under `explain`, it stands for a row-major NumPy array.
         if array.size is None:
             raise ArgumentError(f"argument '{argument}' is {array}, expected known sizes")
@@ -184,7 +214,7 @@ def _adopt(array: Any, argument: str) -> Operand:
 
 
 def _adopt_output(out: Any) -> Operand:
-    output = _adopt(out, "out")
+    output = adopt_or_imagine(out, "out")
     if output.library is host.VALUES:
         raise ArgumentError(f"argument 'out' is of type {type(out).__name__}, expected an array")
     if not output.writable:
@@ -192,7 +222,7 @@ def _adopt_output(out: Any) -> Operand:
     return output
 
 
-def _adopt_number(number: complex, dtype: DType, argument: str) -> Operand:
+def adopt_number(number: complex, dtype: DType, argument: str) -> Operand:
     try:
         array = np.array(float(number) if dtype.kind == "V" else number, dtype)  # type: ignore[arg-type]
     except OverflowError:
@@ -205,7 +235,7 @@ def _adopt_number(number: complex, dtype: DType, argument: str) -> Operand:
 
 
 def _infer(op: Op, arguments: Sequence[Any], attributes: tuple[Any, ...], out: Any) -> MetaTensor:
-    inference = op.infer(*map(_describe, arguments, op.operands), *attributes)
+    inference = op.infer(*map(meta_of, arguments, op.operands), *attributes)
     if out is None:
         return inference.result
     if not isinstance(out, MetaTensor):
@@ -214,12 +244,3 @@ def _infer(op: Op, arguments: Sequence[Any], attributes: tuple[Any, ...], out: A
             "because the operands have no data to fill it with"
         )
     return fit_output(inference, out).result
-
-
-def _describe(argument: Any, name: str) -> MetaTensor:
-    if isinstance(argument, MetaTensor):
-        return argument
-    if type(argument) in NUMBERS:
-        return Number(type(argument))
-    spec = adopt(argument, name).spec
-    return MetaTensor.trusted(spec.shape, as_dtype(spec.dtype))

@@ -13,6 +13,7 @@ from phikit.dispatch import Kernel, Key, Op
 from phikit.dtypes import DType, as_dtype, kind_of, name_of
 from phikit.errors import DeviceError, DTypeError, OutputError, ShapeError
 from phikit.kernels.call import Call, Program
+from phikit.kernels.expression import Builder
 from phikit.kernels.layout import memory_order
 from phikit.meta import Inference, MetaTensor, Number
 from phikit.meta.reduction import widened
@@ -50,11 +51,12 @@ def make_plan(
                 f"argument 'out' has shape {out.shape} and byte strides {out.strides}, so that "
                 "its elements may overlap; expected memory of its own for each"
             )
-    number = (Spec((), (), inference.dtype), host.VALUES)
-    arrays = [number if isinstance(each, type) else each for each in inputs]
+    arrays = [
+        (Spec((), (), dtype), host.VALUES) if isinstance(each, type) else each
+        for each, dtype in zip(inputs, inference.casts, strict=True)
+    ]
     specs = [spec for spec, _ in arrays]
-    leader = next((i for i, (_, lib) in enumerate(arrays) if lib is not host.VALUES), 0)
-    device = _common_device(op, arrays, out)
+    leader, device = leader_of(arrays), common_device(op.operands, arrays, out)
 
     is_elementwise = inference.reduced is None
     reads_views = flags.use_stride_kernel and (
@@ -74,12 +76,12 @@ def make_plan(
         Key(op.name, device.backend, layout), dtypes, allow_strided=allow_strided
     )
     if kernel.is_custom:
-        copies |= {index for index, spec in enumerate(specs) if not is_plain(spec)}
+        copies |= {index for index, spec in enumerate(specs) if not spec.is_plain}
         specs = [plain(spec) if index in copies else spec for index, spec in enumerate(specs)]
 
     call = _call_of(op, inference, specs, result)
     may_alias = tuple(
-        is_elementwise and not kernel.is_custom and _walks_like(spec, call.output)
+        is_elementwise and not kernel.is_custom and _walks_like(spec, call.outputs[0])
         for spec in call.inputs
     )
     program = kernel.plan(call) if result.size else None
@@ -108,15 +110,11 @@ def fit_output(inference: Inference, out: MetaTensor) -> Inference:
         space, first_dims = out.shape, tuple(first + extra for first in first_dims)
     if inference.widens:
         dtype = widened(dtype, out.dtype)
-    return Inference(out, dtype, space, first_dims, inference.reduced)
+    return inference._replace(result=out, dtype=dtype, space=space, first_dims=first_dims)
 
 
 def _same_kind_or_wider(source: DType, target: DType) -> bool:
     return "buifc".index(kind_of(source)) <= "buifc".index(kind_of(target))
-
-
-def is_plain(spec: Spec) -> bool:
-    return spec.dtype.isnative and not spec.conjugate and not spec.negative
 
 
 def plain(spec: Spec) -> Spec:
@@ -131,14 +129,20 @@ def _meta_of(each: Input) -> MetaTensor:
     return MetaTensor.trusted(each[0].shape, as_dtype(each[0].dtype))
 
 
-def _common_device(op: Op, arrays: Sequence[tuple[Spec, Library]], out: Spec | None) -> Device:
+def leader_of(arrays: Sequence[tuple[Spec, Library]]) -> int:
+    return next((i for i, (_, library) in enumerate(arrays) if library is not host.VALUES), 0)
+
+
+def common_device(
+    names: Sequence[str], arrays: Sequence[tuple[Spec, Library]], out: Spec | None = None
+) -> Device:
     """The one device of all arrays. Scalars go by value, and so are at home on any."""
     placed = {
         name: spec.device
-        for name, (spec, library) in zip(op.operands, arrays, strict=True)
+        for name, (spec, library) in zip(names, arrays, strict=True)
         if spec.shape or library is not host.VALUES
     }
-    first, device = next(iter(placed.items()), (op.operands[0], CPU))
+    first, device = next(iter(placed.items()), (names[0], CPU))
     if out is not None:
         placed["out"] = out.device
     for name, other in placed.items():
@@ -150,12 +154,16 @@ def _common_device(op: Op, arrays: Sequence[tuple[Spec, Library]], out: Spec | N
     return device
 
 
+def check_fits(result: MetaTensor) -> None:
+    if math.prod(filter(None, result.shape)) * result.dtype.itemsize > sys.maxsize:
+        raise ShapeError(f"the result would be {result}, which no memory can hold")
+
+
 def _result_spec(
     inference: Inference, inputs: Sequence[Spec], device: Device, follows_inputs: bool
 ) -> Spec:
     shape, dtype = _known(inference.result.shape), inference.result.dtype
-    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
-        raise ShapeError(f"the result would be {inference.result}, which no memory can hold")
+    check_fits(inference.result)
     order = None
     if follows_inputs and len(shape) > 1:
         pairs = zip(inputs, inference.first_dims, strict=True)
@@ -174,8 +182,11 @@ def _call_of(op: Op, inference: Inference, inputs: Sequence[Spec], result: Spec)
         for dim in reduced:
             strides.insert(dim, 0)
     output = Spec(space, tuple(strides), *result[2:])
-    scalars = tuple(not spec.shape for spec in inputs)
-    return Call(op.name, spread, output, inference.dtype, reduced, scalars)
+    builder = Builder([as_dtype(spec.dtype) for spec in inputs])
+    value = builder.apply(op.name, inference, range(len(inputs)), [not x.shape for x in inputs])
+    if as_dtype(result.dtype) != inference.dtype:
+        value = builder.round(value, inference.dtype)
+    return Call(op.name, spread, (output,), builder.expression([value]), reduced)
 
 
 def _spread(spec: Spec, first_dim: int, rank: int) -> tuple[int, ...]:

@@ -29,6 +29,7 @@ def publish(function: _Function, name: str, doc: str) -> _Function:
     function.__name__ = function.__qualname__ = name
     function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
     function.__doc__ = doc
+    dispatch.functions[name] = function
     return function
 
 

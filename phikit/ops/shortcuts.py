@@ -1,71 +1,128 @@
 """Decides which calls may be repeated without Python. Imported once a call has been repeated."""
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from phikit import dispatch
 from phikit.arrays import host
-from phikit.arrays.operand import DirectLibrary, Operand
+from phikit.arrays.operand import DirectLibrary, Library, Operand, Spec
 from phikit.kernels.cpu.program import CpuProgram
 from phikit.kernels.cpu.runtime import shortcut
-from phikit.kernels.cpu.runtime.shortcut import Argument, entry_point
+from phikit.kernels.cpu.runtime.shortcut import Argument, Results, entry_point
+from phikit.ops.fused_plan import FusedPlan
 from phikit.ops.memory import recycling
 from phikit.ops.plan import Plan
 from phikit.settings import current_flags
+from phikit.trace.recorder import Source
+from phikit.trace.watch import is_constant
 
-__all__ = ["entry_point", "remember"]
+__all__ = ["entry_point", "remember_fused", "remember_op"]
 
 _SCALARS = (bool, int, float, complex)
 
 dispatch.on_change.append(shortcut.forget_all)
 
 
-def remember(
-    fingerprint: bytes,
-    plan: Plan,
-    given: Sequence[Any],
-    operands: Sequence[Operand],
-    attributes: Sequence[Any],
+def remember_op(
+    fingerprint: bytes, plan: Plan, arguments: Sequence[Any], operands: Sequence[Operand]
 ) -> None:
     """Have the call that has just run replayed, if its fingerprint says all there is to say.
 
-    `given` and `operands` are the inputs, and then `out` if there is one, before and after
-    they were adopted.
+    The `arguments` are the inputs, `out` and the attributes. The `operands` are the inputs, and
+    `out` if there is one, as they were adopted.
     """
-    program, library, inputs = plan.program, plan.library, len(plan.may_alias)
-    if not isinstance(program, CpuProgram) or plan.copies or not isinstance(library, DirectLibrary):
+    count, program = len(plan.may_alias), plan.program
+    items = [x for each in arguments[count + 1 :] for x in _items(each)]
+    if not isinstance(program, CpuProgram) or plan.copies or not all(map(_is_its_identity, items)):
         return
-    values = [x for each in attributes for x in (each if type(each) in (tuple, list) else (each,))]
-    if not all(map(_is_constant, values)):
-        return
-    arguments = []
-    for index, (thing, operand) in enumerate(zip(given, operands, strict=True)):
-        if type(thing) in _SCALARS or isinstance(thing, np.generic):
-            arguments.append(Argument(operand.spec.dtype, 0, 0, False, None))
-        elif isinstance(operand.library, DirectLibrary) and shortcut.can_see_into(thing):
-            guard = operand.library.guard(thing, is_output=index == inputs)
-            may_alias = index < inputs and plan.may_alias[index]
-            arguments.append(Argument(None, *operand.spec.byte_range(), may_alias, guard))
-        else:
+    found = []
+    for index, (operand, may_alias) in enumerate(
+        zip(operands, (*plan.may_alias, False), strict=False)
+    ):
+        if not (argument := _passed(arguments, index, operand, is_output=index == count)):
             return
-    allocate, gives_scalar = None, False
-    if len(given) == inputs:
-        allocate = recycling(library.factory(plan.result), library, plan.result)
-        gives_scalar = isinstance(library, host.NumPy) and not plan.result.shape
-    named = [(type(thing), getattr(thing, "dtype", None)) for thing in given]
-    shortcut.remember(
-        fingerprint,
-        program,
-        allocate,
-        gives_scalar,
-        arguments,
-        (named, values, current_flags.get()),
-    )
+        found.append(argument._replace(may_alias=may_alias))
+    outputs = found.pop() if len(found) > count else _results(plan.library, [plan.result], None)
+    if outputs:
+        shortcut.remember(fingerprint, program, found, outputs, _named_by(arguments))
 
 
-def _is_constant(value: Any) -> bool:
-    """Whether an attribute's identity settles what it means."""
-    is_dtype = isinstance(value, np.dtype | type) or type(value).__name__ == "dtype"
-    return value is None or type(value) in (bool, int, str) or is_dtype
+def remember_fused(
+    fingerprint: bytes,
+    plan: FusedPlan,
+    arguments: Sequence[Any],
+    sources: Sequence[Source],
+    operands: Sequence[Operand],
+    rebuild: Callable[[Any], Any] | None,
+) -> None:
+    found, constants = [], []
+    for source, operand in zip(sources, operands, strict=True):
+        if source.position is not None:
+            if not (argument := _passed(arguments, source.position, operand)):
+                return
+        elif source.compute:
+            argument = Argument(compute=source.compute, number_dtype=operand.spec.dtype)
+        else:
+            argument = Argument(address=operand.pointer)
+            constants.append(operand)
+        found.append(argument)
+    outputs = _results(plan.library, plan.results, rebuild)
+    if isinstance(plan.program, CpuProgram) and outputs:
+        held = (_named_by(arguments), constants)
+        shortcut.remember(fingerprint, plan.program, found, outputs, held)
+
+
+def _passed(
+    arguments: Sequence[Any], position: int, operand: Operand, *, is_output: bool = False
+) -> Argument | None:
+    thing, library = arguments[position], operand.library
+    if type(thing) in _SCALARS or isinstance(thing, np.generic):
+        return Argument(position, number_dtype=operand.spec.dtype)
+    if not isinstance(library, DirectLibrary) or not shortcut.can_see_into(thing):
+        return None
+    low, high = operand.spec.byte_range()
+    return Argument(position, low=low, high=high, guard=library.guard(thing, is_output=is_output))
+
+
+def _results(
+    library: Library, specs: Sequence[Spec], rebuild: Callable[[Any], Any] | None
+) -> Results | None:
+    """`rebuild` makes the user's container from several results. A single one needs none."""
+    if not isinstance(library, DirectLibrary):
+        return None
+    factories = [recycling(library.factory(spec), library, spec) for spec in specs]
+    has_scalars = isinstance(library, host.NumPy) and not all(spec.shape for spec in specs)
+    if rebuild is None:
+        return Results(factories[0], operator.itemgetter(()) if has_scalars else None)
+    present = None if rebuild is tuple else rebuild
+    if has_scalars:
+        present = functools.partial(_present_each, library, rebuild)
+    return Results(lambda: tuple([new() for new in factories]), present)
+
+
+def _present_each(library: Library, rebuild: Callable[[Any], Any], results: Sequence[Any]) -> Any:
+    return rebuild([library.present(each) for each in results])
+
+
+def _items(thing: Any) -> Sequence[Any]:
+    return thing if type(thing) in (tuple, list) else (thing,)
+
+
+def _is_its_identity(value: Any) -> bool:
+    """Fresh NumPy scalars are constant too, but each would only add a shortcut never to be used."""
+    return is_constant(value) and not isinstance(value, np.generic)
+
+
+def _named_by(arguments: Sequence[Any]) -> list[Any]:
+    """The objects whose addresses a fingerprint has, which must not be reused. No array is one."""
+    held: list[Any] = [current_flags.get()]
+    for thing in arguments:
+        if hasattr(thing, "ndim") and not isinstance(thing, type):
+            held += [type(thing), thing.dtype]
+        else:
+            held += _items(thing)
+    return held

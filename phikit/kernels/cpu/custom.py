@@ -11,8 +11,8 @@ class CustomProgram:
     def __init__(self, kernel: Callable[..., None], call: Call) -> None:
         self.kernel, self.inputs = kernel, call.inputs
         reduced = call.reduced or ()
-        shape = tuple(1 if dim in reduced else n for dim, n in enumerate(call.output.shape))
-        self.output = call.output._replace(shape=shape)
+        shape = tuple(1 if dim in reduced else n for dim, n in enumerate(call.shape))
+        self.output = call.outputs[0]._replace(shape=shape)
 
     def steps(self) -> list[Step]:
         return [Step(getattr(self.kernel, "__name__", repr(self.kernel)), "one call")]

@@ -8,8 +8,8 @@ from typing import Any
 from phikit.kernels.cpu import nests, patches
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.nests import Addresses
-from phikit.kernels.cpu.target import LINE_BYTES, WORD, CpuTarget, stager
-from phikit.kernels.cpu.variants import STATUS, Elementwise
+from phikit.kernels.cpu.target import WORD, CpuTarget, stager
+from phikit.kernels.cpu.variants import LINE_BYTES, STATUS, Elementwise
 from phikit.kernels.lanes import Lanes, repeat_while, where
 
 Strides = tuple[Addresses, Addresses, Addresses]
@@ -23,7 +23,7 @@ ALIGNED_FROM = 4
 def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int, int], int]:
     staged, formula = stager(processor), variant.formula
     dtypes = [storage.raw for storage in formula.storages]
-    operands = len(dtypes)
+    operands, first_output = len(dtypes), len(formula.inputs)
     height, width, whole_rows = variant.rows, variant.columns, variant.whole_rows
     tiled = [index for index, steps in enumerate(variant.steps) if variant.tile and steps[0] == 1]
     steps = [(None, 1) if index in tiled else each for index, each in enumerate(variant.steps)]
@@ -31,7 +31,9 @@ def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int
     @staged
     def begin(target: CpuTarget, table: Lanes, frame: Lanes) -> tuple[Any, ...]:
         origin, nest = nests.origins(target, table, frame, operands), table + (operands + 1) * WORD
-        in_place = functools.reduce(operator.or_, [at == origin[-1] for at in origin[:-1]])
+        in_place = functools.reduce(
+            operator.or_, [at == origin[-1] for at in origin[:first_output]]
+        )
         strides = tuple(nests.strides_of(target, nest, dim, operands) for dim in range(3))
         return origin, nest, strides, in_place, (target.word(table, operands) != 0) & ~in_place
 
@@ -76,22 +78,24 @@ def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int
             *streams: Lanes,
         ) -> None:
             target.status = frame + STATUS * WORD
-            *inputs, output = (
-                place(i, at, strides, corner, (rows, columns)) for i in range(operands)
-            )
-            result = formula.evaluate(*(patches.load(target, *each) for each in inputs))
-            if streams:
-                target.store_or_stream(output.address, result, *streams)
-            else:
-                patches.store(target, result, *output)
+            places = [place(i, at, strides, corner, (rows, columns)) for i in range(operands)]
+            raw = {
+                i: patches.load(target if i in tiled else target.memory_of(storage), *places[i])
+                for i, storage in enumerate(formula.inputs)
+            }
+            for result, output in zip(formula.evaluate(raw), places[first_output:], strict=True):
+                if streams:
+                    target.store_or_stream(output.address, result, *streams)
+                else:
+                    patches.store(target, result, *output)
 
         return staged(compute if columns else _skip)
 
     @staged
     def first_on_a_line(target: CpuTarget, at: Addresses, strides: Strides, row: Lanes) -> Lanes:
-        """The first column whose output starts a cache line."""
-        address = at[-1] + strides[1][-1] * row
-        return (-address & LINE_BYTES - 1).quotient(dtypes[-1].itemsize)
+        """The first column at which the first output starts a cache line."""
+        address = at[first_output] + strides[1][first_output] * row
+        return (-address & LINE_BYTES - 1).quotient(dtypes[first_output].itemsize)
 
     @staged
     def finish(target: CpuTarget, streams: Lanes) -> None:
@@ -163,6 +167,7 @@ def _copy_to_tile(
     """Transpose a block with dense columns onto the stack. Returns its address and row stride."""
     assert variant.tile is not None
     dtype, (most_rows, most_columns) = variant.formula.inputs[operand].raw, variant.tile
+    memory = target.memory_of(variant.formula.inputs[operand])
     pitch = most_columns * dtype.itemsize
     tile = target.reserve(most_rows * pitch)
     height, width = patches.transposed_shape(dtype)
@@ -171,7 +176,7 @@ def _copy_to_tile(
         top = where(row < rows - height, row, rows - height)
         left = where(column < columns - width, column, columns - width)
         corner = source + top * dtype.itemsize + left * stride
-        for index, line in enumerate(patches.load_transposed(target, corner, dtype, stride)):
+        for index, line in enumerate(patches.load_transposed(memory, corner, dtype, stride)):
             target.store(tile + (top + index) * pitch + left * dtype.itemsize, line)
         is_bottom = row + height >= rows
         return where(is_bottom, 0, row + height), where(is_bottom, column + width, column)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from phikit.dtypes import DType, integer_dtype
-from phikit.kernels.cpu.target import CpuTarget
+from phikit.kernels.cpu.target import CpuTarget, Memory
 from phikit.kernels.lanes import Lanes, concatenate, where
 
 SHUFFLE_BYTES = 16
@@ -42,40 +42,40 @@ def _line_of(rows: Axis, columns: Axis) -> Axis | None:
     return None
 
 
-def load(target: CpuTarget, address: Lanes, dtype: DType, rows: Axis, columns: Axis) -> Lanes:
+def load(memory: Memory, address: Lanes, dtype: DType, rows: Axis, columns: Axis) -> Lanes:
     height, width = rows.size, columns.size
     if line := _line_of(rows, columns):
-        return _load_line(target, address, dtype, line)
+        return _load_line(memory, address, dtype, line)
     if rows.step == 0:
-        row = _load_line(target, address, dtype, columns, fixed=True)
+        row = _load_line(memory, address, dtype, columns, fixed=True)
         return row.pick([*range(width)] * height)
     if columns.step == 0:
-        column = _load_line(target, address, dtype, rows)
+        column = _load_line(memory, address, dtype, rows)
         return column.pick(lane // width for lane in range(height * width))
     if rows.step == 1 and columns.step is None:
-        turned = load(target, address, dtype, columns, rows._replace(step=1))
+        turned = load(memory, address, dtype, columns, rows._replace(step=1))
         return turned.pick(c * height + r for r in range(height) for c in range(width))
     return concatenate(
-        [_load_line(target, address + rows.stride * r, dtype, columns) for r in range(height)]
+        [_load_line(memory, address + rows.stride * r, dtype, columns) for r in range(height)]
     )
 
 
 def _load_line(
-    target: CpuTarget, address: Lanes, dtype: DType, line: Axis, *, fixed: bool = False
+    memory: Memory, address: Lanes, dtype: DType, line: Axis, *, fixed: bool = False
 ) -> Lanes:
     size = line.size
     if line.step == 0:
-        return target.load(address, dtype, fixed=True).broadcast(size)
+        return memory.load(address, dtype, fixed=True).broadcast(size)
     if line.step == 1 or size == 1:
-        return target.load(address, dtype, size, fixed=fixed)
+        return memory.load(address, dtype, size, fixed=fixed)
     if line.step == -1:
-        return target.load(address + line.stride * (size - 1), dtype, size, fixed=fixed)[::-1]
+        return memory.load(address + line.stride * (size - 1), dtype, size, fixed=fixed)[::-1]
     if line.step == 2:
         # The second half is read from one element early, so as to end with the last one.
         second_half = address + (size - 1) * dtype.itemsize
-        first, second = (target.load(at, dtype, size) for at in (address, second_half))
+        first, second = (memory.load(at, dtype, size) for at in (address, second_half))
         return first.pick((i + (i >= size) for i in range(0, 2 * size, 2)), second)
-    return concatenate([target.load(address + line.stride * i, dtype) for i in range(size)])
+    return concatenate([memory.load(address + line.stride * i, dtype) for i in range(size)])
 
 
 def store(
@@ -98,10 +98,10 @@ def transposed_shape(dtype: DType) -> tuple[int, int]:
     return side, 2 * side
 
 
-def load_transposed(target: CpuTarget, address: Lanes, dtype: DType, stride: Lanes) -> list[Lanes]:
+def load_transposed(memory: Memory, address: Lanes, dtype: DType, stride: Lanes) -> list[Lanes]:
     """The rows of a patch of `transposed_shape`, whose columns are dense and `stride` apart."""
     side, width = transposed_shape(dtype)
-    columns = [target.load(address + stride * c, dtype, side) for c in range(width)]
+    columns = [memory.load(address + stride * c, dtype, side) for c in range(width)]
     # Two square blocks are turned side by side, by rounds of interleaving.
     vectors = [concatenate([columns[c], columns[c + side]]) for c in range(side)]
     half = side // 2

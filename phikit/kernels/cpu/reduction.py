@@ -1,6 +1,8 @@
 """The CPU's reduction loops."""
 
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from phikit.dtypes import BOOL
@@ -9,19 +11,20 @@ from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.nests import Addresses
 from phikit.kernels.cpu.target import WORD, CpuTarget, stager
 from phikit.kernels.cpu.variants import BUFFER_BYTES, SCRATCH, Reduction, Splits
-from phikit.kernels.lanes import Lanes, fold, repeat_while, where
+from phikit.kernels.lanes import Lanes, repeat_while, where
 from phikit.kernels.scalar.reductions import Total
+from phikit.kernels.siblings import Each
 
 Strides = tuple[Addresses, Addresses, Addresses]
 """Across, along the walk, and along the short dim."""
 
 
 def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, int], int]:
-    staged, formula, reduction = stager(processor), variant.formula, variant.formula.reduction
-    operands = len(formula.storages)
+    staged, formula, reductions = stager(processor), variant.formula, variant.formula.reductions
+    operands, first_output = len(formula.storages), len(formula.inputs)
     across, walk = variant.across, variant.walk
     stride, lanes = walk * variant.unroll, across * walk
-    partial_bytes = across * reduction.partial_dtype.itemsize
+    partial_bytes = across * sum(reductions.partial_sizes)
     total_bytes = 2 * walk * partial_bytes
 
     @staged
@@ -45,21 +48,26 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
         at: Addresses,
         strides: Strides,
         left: Lanes,
-        partial: Lanes,
+        partials: Each,
         count: Lanes,
     ) -> None:
-        line = patches.axis(across, strides[0][-1], variant.steps[-1][0], formula.output.raw)
-        result = formula.finish(partial, count)
-        patches.store(
-            target, result, at[-1] + line.stride * left, result.dtype, line._replace(size=1), line
-        )
+        def place(index: int) -> patches.Place:
+            dtype = formula.storages[index].raw
+            line = patches.axis(across, strides[0][index], variant.steps[index][0], dtype)
+            return patches.Place(at[index] + line.stride * left, dtype, line._replace(size=1), line)
+
+        raw = {
+            i: patches.load(target.memory_of(formula.inputs[i]), *place(i)) for i in formula.late
+        }
+        for index, result in enumerate(formula.finish(partials, count, raw), first_output):
+            patches.store(target, result, *place(index))
 
     @staged
     def reduce_short_rows(
         target: CpuTarget, at: Addresses, strides: Strides, left: Lanes, count: Lanes
     ) -> None:
         burst = _load_burst(target, variant, at, strides, left, left.constant(0), 1)
-        write(target, at, strides, left, reduction.widen(burst), count)
+        write(target, at, strides, left, reductions.widen(burst), count)
 
     def short_rows_kernel(table: int, frame: int, task: int, end: int) -> int:
         origin, _, kept, _, strides, counts = begin(table, frame)
@@ -77,14 +85,14 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
 
     @staged
     def start(target: CpuTarget) -> Total:
-        return reduction.start(target, lanes)
+        return reductions.start(target, lanes)
 
     @staged
     def add_burst(
         target: CpuTarget, total: Total, at: Addresses, strides: Strides, left: Lanes, step: Lanes
     ) -> Total:
         wide = _load_burst(target, variant, at, strides, left, step, stride)
-        return reduction.accumulate(total, reduction.widen(fold(wide, reduction.combine, lanes)))
+        return reductions.accumulate(total, reductions.widen(reductions.fold(wide, lanes)))
 
     @staged
     def add_remnant(
@@ -98,56 +106,49 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
     ) -> Total:
         """What is too short for a burst. The last patch slides back, and masks what it repeats."""
 
-        def add_patch(burst: Lanes, step: Lanes) -> tuple[Lanes, Lanes]:
+        def add_patch(step: Lanes, *bursts: Lanes) -> tuple[Lanes, ...]:
             first = where(step < length - walk, step, length - walk)
             patch = _load_burst(target, variant, at, strides, left, first, walk)
             if walk > 1:
                 positions = [lane // across for lane in range(lanes)]
-                patch = patches.keep_from(patch, positions, step - first, reduction.identity)
-            return reduction.combine(burst, patch), step + walk
+                patch = _keep_from(variant, patch, positions, step - first)
+            return step + walk, *reductions.combine(bursts, patch)
 
-        empty = target.constant(reduction.identity, reduction.burst_dtype, lanes)
-        burst, _ = repeat_while(lambda burst, step: step < length, add_patch, (empty, step))
-        return reduction.accumulate(total, reduction.widen(burst))
+        state = (step, *reductions.no_burst(target, lanes))
+        bursts = repeat_while(lambda step, *bursts: step < length, add_patch, state)[1:]
+        return reductions.accumulate(total, reductions.widen(bursts))
 
     @staged
     def is_decided(target: CpuTarget, total: Total) -> Lanes:
-        if across > 1 or reduction.deciding_burst is None:
+        if across > 1 or len(reductions) > 1 or reductions[0].deciding_burst is None:
             return target.constant(False, BOOL)
-        return (reduction.settle(total) == reduction.deciding_burst).any()
+        return (reductions.settle(total)[0] == reductions[0].deciding_burst).any()
 
     @staged
     def reserve_totals(target: CpuTarget) -> Lanes:
         return target.reserve(BUFFER_BYTES + 2 * total_bytes)
 
     @staged
-    def suspend(target: CpuTarget, address: Lanes, total: Total) -> None:
-        for index, part in enumerate(total):
-            target.store(address + index * total_bytes // 2, part)
+    def keep(target: CpuTarget, address: Lanes, values: tuple[Lanes, ...]) -> None:
+        for offset, value in zip(_offsets(values), values, strict=False):
+            target.store(address + offset, value)
 
     @staged
     def resume(target: CpuTarget, address: Lanes) -> Total:
-        return tuple(
-            target.load(address + index * total_bytes // 2, part.dtype, lanes)
-            for index, part in enumerate(reduction.start(target, lanes))
-        )
+        return _load_like(target, address, reductions.start(target, lanes))
 
     @staged
-    def settle(target: CpuTarget, total: Total) -> Lanes:
-        return fold(reduction.settle(total), reduction.combine, across)
+    def settle(target: CpuTarget, total: Total) -> Each:
+        return reductions.fold(reductions.settle(total), across)
 
     @staged
-    def keep_partial(target: CpuTarget, address: Lanes, partial: Lanes) -> None:
-        target.store(address, partial)
+    def merge(target: CpuTarget, address: Lanes, spacing: Lanes, splits: Lanes) -> Each:
+        def add_partials(address: Lanes, *total: Lanes) -> tuple[Lanes, ...]:
+            partials = _load_like(target, address, reductions.settle(total))
+            return address + spacing, *reductions.accumulate(total, partials)
 
-    @staged
-    def merge(target: CpuTarget, address: Lanes, spacing: Lanes, splits: Lanes) -> Lanes:
-        def add_partial(address: Lanes, *total: Lanes) -> tuple[Lanes, ...]:
-            partial = target.load(address, reduction.partial_dtype, across)
-            return address + spacing, *reduction.accumulate(total, partial)
-
-        end, state = address + spacing * splits, (address, *reduction.start(target, across))
-        return reduction.settle(repeat_while(lambda at, *total: at < end, add_partial, state)[1:])
+        end, state = address + spacing * splits, (address, *reductions.start(target, across))
+        return reductions.settle(repeat_while(lambda at, *total: at < end, add_partials, state)[1:])
 
     finish = staged(write)
 
@@ -184,9 +185,9 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
                     if step < length:
                         total = add_remnant(total, at, strides, left, step, length)
                     if segment + 1 < stop:
-                        suspend(totals + slot * total_bytes, total)
+                        keep(totals + slot * total_bytes, total)
                     elif splits > 1:
-                        keep_partial(scratch + (task * slots + slot) * partial_bytes, settle(total))
+                        keep(scratch + (task * slots + slot) * partial_bytes, settle(total))
                     else:
                         finish(corner, strides, left, settle(total), count)
                     position, slot = position + across, slot + 1
@@ -197,6 +198,20 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
     return kernel
 
 
+def _offsets(values: Sequence[Lanes]) -> list[int]:
+    return [0, *itertools.accumulate(x.width * x.dtype.itemsize for x in values)]
+
+
+def _load_like(target: CpuTarget, address: Lanes, models: Sequence[Lanes]) -> tuple[Lanes, ...]:
+    pairs = zip(_offsets(models), models, strict=False)
+    return tuple(target.load(address + offset, x.dtype, x.width) for offset, x in pairs)
+
+
+def _keep_from(variant: Reduction, bursts: Each, positions: list[int], first: Lanes | int) -> Each:
+    pairs = variant.formula.reductions.paired(bursts)
+    return tuple(patches.keep_from(x, positions, first, each.identity) for each, x in pairs)
+
+
 def _load_burst(
     target: CpuTarget,
     variant: Reduction,
@@ -205,37 +220,41 @@ def _load_burst(
     left: Lanes,
     step: Lanes,
     steps: int,
-) -> Lanes:
+) -> Each:
     """`steps` by `variant.across` lifted elements, each already reduced over the short dim."""
-    formula, reduction, short = variant.formula, variant.formula.reduction, variant.short
+    formula, reductions, short = variant.formula, variant.formula.reductions, variant.short
 
-    def lifted(first: int, width: int) -> Lanes:
+    def lifted(first: int, width: int) -> Each:
         """With a short dim, `width` of its elements from `first` on."""
-        values = []
-        for index, storage in enumerate(formula.inputs):
-            sizes = variant.across, steps, width
+        raw = {}
+        for index in formula.early:
+            storage, sizes = formula.inputs[index], (variant.across, steps, width)
             across, walk, inner = (
                 patches.axis(size, along[index], known, storage.raw)
                 for size, along, known in zip(sizes, strides, variant.steps[index], strict=True)
             )
             address = at[index] + across.stride * left + walk.stride * step + inner.stride * first
             sides = (walk, across) if short == 1 else (walk if steps > 1 else across, inner)
-            values.append(patches.load(target, address, storage.raw, *sides))
-        return formula.evaluate(*values)
+            raw[index] = patches.load(target.memory_of(storage), address, storage.raw, *sides)
+        return formula.evaluate(raw)
 
     if short == 1:
         return lifted(0, 1)
     if short == 3:
         rows = lifted(0, 3)
-        return reduction.combine(reduction.combine(rows[0::3], rows[1::3]), rows[2::3])
+        return functools.reduce(
+            reductions.combine, (tuple(x[i::3] for x in rows) for i in range(3))
+        )
     # Rows are read in pieces that shuffle cheaply. The last one slides back and is masked.
-    widest = max(patches.SHUFFLE_BYTES // formula.inputs[0].dtype.itemsize, 1)
-    piece = min(1 << short.bit_length() - 1, widest)
+    itemsize = max(formula.inputs[index].dtype.itemsize for index in formula.early)
+    piece = min(1 << short.bit_length() - 1, max(patches.SHUFFLE_BYTES // itemsize, 1))
     pieces = [lifted(first, piece) for first in range(0, short - piece + 1, piece)]
     if repeated := -short % piece:
         tail = lifted(short - piece, piece)
-        positions = [lane % piece for lane in range(tail.width)]
-        pieces.append(patches.keep_from(tail, positions, repeated, reduction.identity))
+        positions = [lane % piece for lane in range(tail[0].width)]
+        pieces.append(_keep_from(variant, tail, positions, repeated))
     while len(pieces) > 1:
-        pieces = [*pieces[2:], reduction.combine(*pieces[:2])]
-    return patches.fold_rows(pieces[0], piece, reduction.combine)
+        pieces = [*pieces[2:], reductions.combine(*pieces[:2])]
+    return tuple(
+        patches.fold_rows(x, piece, each.combine) for each, x in reductions.paired(pieces[0])
+    )

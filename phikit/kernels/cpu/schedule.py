@@ -7,9 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from phikit.dtypes import kind_of
+from phikit.kernels.call import Call
 from phikit.kernels.cpu.variants import (
     BUFFER_BYTES,
+    LINE_BYTES,
     SHORT,
     Elementwise,
     Reduction,
@@ -17,21 +18,23 @@ from phikit.kernels.cpu.variants import (
     cut,
     nest,
 )
-from phikit.kernels.formula import Formula
-from phikit.kernels.layout import Dim, Layout
+from phikit.kernels.formula import Formula, formula_of
+from phikit.kernels.layout import Dim, Layout, simplify
 
 TASK_NANOSECONDS = 4000
 RUN_BYTES = 8 << 10
 """A stretch of memory long enough for the prefetcher to pay off."""
 STREAMED_BYTES = 16 << 20
 """An output this large would be out of the caches by the time it is read."""
+LONG_FORMULA = 8
+"""Instructions, beyond which unrolling in full would only run out of registers."""
 MAX_SPLIT_TASKS = 128
 MIN_SPLIT_LENGTH = 64
 """Elements behind each partial result, so that partials stay a sliver of the input."""
 
 # Rough times on one core. They only size the tasks and decide when threads are worth waking.
 _NANOSECONDS_PER_BYTE = 0.015
-_ARITHMETIC_WEIGHT = {"divide": 2, "remainder": 4, "floor_divide": 5, "pow": 12, "pow_by_scalar": 4}
+_NANOSECONDS_PER_INSTRUCTION = 0.005
 
 
 class Schedule(NamedTuple):
@@ -44,8 +47,11 @@ class Schedule(NamedTuple):
     scratch_bytes: int = 0
 
 
-def schedule(formula: Formula, layout: Layout) -> Schedule:
-    return (_elementwise if formula.reduces_by is None else _reduction)(formula, layout)
+def schedule(call: Call, *, may_split: bool = True) -> Schedule:
+    formula, layout = formula_of(call), simplify(call)
+    if call.reduced is None:
+        return _elementwise(formula, layout)
+    return _reduction(formula, layout, formula.inputs[call.leader].dtype.itemsize, may_split)
 
 
 def _unit(operands: int) -> Dim:
@@ -67,13 +73,13 @@ def _steps(outer: int, inner: int, itemsize: int, columns: int) -> tuple[int | N
 
 
 def _elementwise(formula: Formula, layout: Layout) -> Schedule:
-    sizes = [storage.dtype.itemsize for storage in formula.storages]
+    sizes, inputs = [storage.dtype.itemsize for storage in formula.storages], len(formula.inputs)
     dims = list(layout.dims) or [Dim(1, tuple(sizes))]
     dims += [_unit(len(sizes))] * (3 - len(dims))
-    element_time = _element_time(formula, dims[0], sizes)
+    element_time = _element_time(formula, dims[0], sizes, max(sizes))
     per_task = int(TASK_NANOSECONDS / element_time)
 
-    crossing = _crossing_dim(dims, sizes)
+    crossing = _crossing_dim(dims, sizes[:inputs])
     if crossing:
         dims.insert(1, dims.pop(crossing))
     columns, rows, planes = dims[:3]
@@ -89,16 +95,18 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     if crossing and not whole_rows:
         crosses = [
             outer == size and step is None
-            for outer, size, (_, step) in zip(rows.strides, sizes[:-1], steps, strict=False)
+            for outer, size, (_, step) in zip(rows.strides, sizes[:inputs], steps, strict=False)
         ]
         most_rows = min(rows.size, max(256 // max(sizes), 32))
         longest_row = max((32 << 10) // max(sizes) // most_rows, 64)
         if any(crosses) and rows.size > SHORT and columns.size >= 2 * SHORT:
-            steps[:-1] = [(1, None) if c else s for c, s in zip(crosses, steps, strict=False)]
+            steps[:inputs] = [(1, None) if c else s for c, s in zip(crosses, steps, strict=False)]
             most_rows, longest_row = max(256 // max(sizes), 32), max(128, 256 // max(sizes))
             tile = (most_rows + 2 * SHORT, longest_row + 4 * SHORT)
     is_gathered = any(step[1] is None and not (tile and step[0] == 1) for step in steps)
-    wide = 0 if whole_rows or is_gathered or steps[-1][1] != 1 else max(2 * width, 64 // sizes[-1])
+    wide = 0
+    if not whole_rows and not is_gathered and all(step[1] == 1 for step in steps[inputs:]):
+        wide = max(2 * width, LINE_BYTES // min(sizes[inputs:]))
     count = math.prod([dim.size for dim in dims])
     cuts = [
         cut(columns, longest_row, 2 * SHORT if tile else wide or width),
@@ -108,35 +116,34 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     ]
     return Schedule(
         Elementwise(formula, height, width, tuple(steps), wide, whole_rows, tile),
-        [*layout.offsets, count * sizes[-1] >= STREAMED_BYTES, *nest(cuts)],
+        [*layout.offsets, count * sum(sizes[inputs:]) >= STREAMED_BYTES, *nest(cuts)],
         math.prod([each.blocks for each in cuts]),
         count * element_time,
     )
 
 
-def _element_time(formula: Formula, innermost: Dim, sizes: Sequence[int]) -> float:
+def _element_time(formula: Formula, innermost: Dim, sizes: Sequence[int], itemsize: int) -> float:
     moved = sum(
         size if abs(stride) <= size else max(2 * size, 12)
-        for stride, size in zip(innermost.strides, sizes, strict=True)
+        for stride, size in zip(innermost.strides, sizes, strict=False)
+        if stride
     )
-    weight = _ARITHMETIC_WEIGHT.get(formula.function, 0) * max(formula.dtype.itemsize, 4)
-    if formula.dtype.kind == "c" and formula.function.startswith("pow"):
-        weight *= 30
-    return (moved + 2 * weight) * _NANOSECONDS_PER_BYTE
+    arithmetic = formula.cost * max(itemsize // 4, 1) * _NANOSECONDS_PER_INSTRUCTION
+    return max(moved, 2) * _NANOSECONDS_PER_BYTE + arithmetic
 
 
 def _crossing_dim(dims: Sequence[Dim], sizes: Sequence[int]) -> int:
     """The dim along which some input lies in memory, if that is not the innermost. Else 0."""
-    for operand, size in enumerate(sizes[:-1]):
+    for operand, size in enumerate(sizes):
         strides = [abs(dim.strides[operand]) or math.inf for dim in dims]
         if size < strides[0] < math.inf and min(strides) < strides[0]:
             return strides.index(min(strides))
     return 0
 
 
-def _reduction(formula: Formula, layout: Layout) -> Schedule:
+def _reduction(formula: Formula, layout: Layout, itemsize: int, may_split: bool) -> Schedule:
     sizes = [storage.dtype.itemsize for storage in formula.storages]
-    unit, itemsize = _unit(len(sizes)), max(sizes[:-1])
+    unit = _unit(len(sizes))
     kept = [dim for dim in layout.dims if not dim.reduced]
     reduced = [dim for dim in layout.dims if dim.reduced]
     count = math.prod([dim.size for dim in reduced])
@@ -149,9 +156,10 @@ def _reduction(formula: Formula, layout: Layout) -> Schedule:
         short = reduced.pop(0)
     kept, reduced = kept or [unit], reduced or [unit]
     across, walked = kept[0], reduced[0]
-    variant = _reduction_variant(formula, dims, across, walked, short, sizes)
+    variant = _reduction_variant(formula, dims, across, walked, short, sizes, itemsize)
 
-    per_task = int(TASK_NANOSECONDS / _NANOSECONDS_PER_BYTE) // itemsize
+    element_time = _element_time(formula, dims[0], sizes[: len(formula.inputs)], itemsize)
+    per_task = int(TASK_NANOSECONDS / element_time)
     run, stride = RUN_BYTES // itemsize // short.size, max(variant.walk, 1) * variant.unroll
     width = per_task // max(count, 1)
     if variant.across == 1 or across.size == variant.across:
@@ -162,14 +170,14 @@ def _reduction(formula: Formula, layout: Layout) -> Schedule:
         length = max(stride, run // min(width, across.size))
     segment_cuts = [cut(walked, length, stride), *(cut(dim, 1) for dim in reduced[1:])]
     segments = math.prod([each.blocks for each in segment_cuts])
-    partial_bytes = formula.reduction.partial_dtype.itemsize * variant.across
+    partial_bytes = sum(formula.reductions.partial_sizes) * variant.across
     if segments > 1:
         width = min(width, BUFFER_BYTES // (2 * partial_bytes * variant.walk) * variant.across)
     block_cuts = [cut(across, width, variant.across), *(cut(dim, 1) for dim in kept[1:])]
     blocks = math.prod([each.blocks for each in block_cuts])
 
     elements = count * math.prod([dim.size for dim in kept])
-    wanted = -(-min(MAX_SPLIT_TASKS, elements // per_task) // blocks)
+    wanted = -(-min(MAX_SPLIT_TASKS, elements // per_task) // blocks) if may_split else 1
     per_split = -(-segments // max(1, min(wanted, segments, count // MIN_SPLIT_LENGTH)))
     splits = -(-segments // per_split)
     slots = -(-max(block_cuts[0].length, block_cuts[0].last_length) // variant.across)
@@ -182,7 +190,7 @@ def _reduction(formula: Formula, layout: Layout) -> Schedule:
         variant,
         [*layout.offsets, *header, *kept_nest, *reduced_nest, *short.strides],
         blocks * splits,
-        elements * itemsize * _NANOSECONDS_PER_BYTE * (1 if itemsize >= 4 else 2),
+        elements * element_time,
         merges=blocks if splits > 1 else 0,
         scratch_bytes=blocks * splits * slots * partial_bytes if splits > 1 else 0,
     )
@@ -195,9 +203,10 @@ def _reduction_variant(
     walked: Dim,
     short: Dim,
     sizes: Sequence[int],
+    itemsize: int,
 ) -> Reduction:
     """Lay the lanes along the innermost dim or, where that is short, along the next one too."""
-    inner, second, itemsize = dims[0], dims[1], max(sizes[:-1])
+    inner, second = dims[:2]
     vector = SHORT if itemsize < 16 else 8
     lanes_across = lanes_walked = 1
     if short.size > 1:
@@ -216,8 +225,8 @@ def _reduction_variant(
     steps: list[tuple[int | None, int | None, int | None]] = []
     for operand, size in enumerate(sizes):
         strides = across.strides[operand], walked.strides[operand], short.strides[operand]
-        if operand == len(sizes) - 1:
-            steps.append((_step(strides[0], size, (1,)) if lanes_across > 1 else None, 0, 0))
+        if operand not in formula.early:
+            steps.append((_step(strides[0], size, (0, 1)) if lanes_across > 1 else None, 0, 0))
         elif short.size > 1:
             outer, inner_step = _steps(strides[second.reduced], strides[2], size, short.size)
             steps.append((None, outer, inner_step) if second.reduced else (outer, None, inner_step))
@@ -227,11 +236,13 @@ def _reduction_variant(
         else:
             steps.append((None, _steps(0, strides[1], size, 0)[1] if lanes_walked > 1 else None, 0))
 
-    is_gathered = any(step[0 if lanes_across > 1 else 1] is None for step in steps[:-1])
+    is_gathered = any(steps[i][0 if lanes_across > 1 else 1] is None for i in formula.early)
     lanes = lanes_across * lanes_walked
     if short.size > 1 or is_gathered or lanes == 1:
         unroll = 1 if short.size > 1 else 4
     else:
-        is_byte = itemsize == 1 and kind_of(formula.inputs[0].dtype) != "f"
+        is_byte = itemsize == 1 and all(x.burst_dtype.kind in "iu" for x in formula.reductions)
         unroll = 16 if is_byte else 8 if lanes * itemsize <= 128 else 4
+        if formula.cost + len(formula.reductions) > LONG_FORMULA:
+            unroll = 4 if lanes * itemsize <= 64 else 2
     return Reduction(formula, lanes_across, lanes_walked, unroll, short.size, tuple(steps))

@@ -2,18 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from phikit.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
 from phikit.kernels import staging
 from phikit.kernels.cpu.machine import Processor
+from phikit.kernels.cpu.variants import LINE_BYTES
+from phikit.kernels.formula import Storage
 from phikit.kernels.lanes import Lanes, Target, llvm_type
 
 WORD = 8
 """Bytes in each entry of the tables that kernels read."""
-LINE_BYTES = 64
 
 
 class CpuTarget(Target):
@@ -61,6 +62,9 @@ class CpuTarget(Target):
             value.set_metadata("invariant.load", self.builder.module.add_metadata([]))
         return Lanes(self, value, dtype)
 
+    def memory_of(self, storage: Storage) -> "Memory":
+        return Counting(self) if storage.index else self
+
     def store(self, address: Lanes, x: Lanes) -> None:
         self.builder.store(x.value, self.pointer(address, x.value.type), align=1)
 
@@ -89,6 +93,19 @@ class CpuTarget(Target):
             memory = self.builder.alloca(ir.ArrayType(ir.IntType(8), nbytes))
             memory.align = LINE_BYTES
         return Lanes(self, self.builder.ptrtoint(memory, llvm_type(INT64, 1)), INT64)
+
+
+class Counting(NamedTuple):
+    """Stands in for a target's memory when an index is read: each element is its own number."""
+
+    target: CpuTarget
+
+    def load(self, address: Lanes, dtype: DType, width: int = 1, *, fixed: bool = False) -> Lanes:
+        first = (address >> dtype.itemsize.bit_length() - 1).convert(dtype)
+        return first + self.target.constant([*range(width)], dtype)
+
+
+Memory = CpuTarget | Counting
 
 
 def _halves(width: int) -> ir.Type:

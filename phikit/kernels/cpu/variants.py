@@ -17,6 +17,7 @@ from phikit.kernels.layout import Dim
 STATUS, SCRATCH, POINTERS = range(3)
 COUNT, LENGTH, LAST_LENGTH, STRIDES = range(4)
 
+LINE_BYTES = 64
 SHORT = 16
 """Innermost dims up to this size are compiled in, and so a vector of this many always fits."""
 BUFFER_BYTES = 16 << 10
@@ -29,7 +30,7 @@ Steps = tuple[int | None, int | None]
 class Elementwise(NamedTuple):
     """Computes `rows` by `columns` elements at a time.
 
-    Its table: each operand's offset, whether to stream the output past the caches, then a nest
+    Its table: each operand's offset, whether to stream the outputs past the caches, then a nest
     of columns, rows, planes and any further dims.
     """
 

@@ -4,16 +4,20 @@ import operator
 from collections.abc import Callable
 
 from phikit.kernels.lanes import Lanes, make_complex, where
+from phikit.kernels.scalar.registry import scalar
 
 
+@scalar(cost=0)
 def copy(x: Lanes) -> Lanes:
     return x
 
 
+@scalar()
 def add(x: Lanes, y: Lanes) -> Lanes:
     return x | y if x.kind == "b" else x + y
 
 
+@scalar()
 def subtract(x: Lanes, y: Lanes) -> Lanes:
     return x - y
 
@@ -29,6 +33,7 @@ def _negate_part(x: Lanes, part: int) -> Lanes:
     return (bits ^ signs).view(x.dtype)
 
 
+@scalar(complex_factor=4)
 def multiply(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "b":
         return x & y
@@ -41,6 +46,7 @@ def multiply(x: Lanes, y: Lanes) -> Lanes:
     return by_real.view(x.dtype) + _negate_part(by_imag.view(x.dtype), 0)
 
 
+@scalar(cost=8, complex_factor=4)
 def divide(x: Lanes, y: Lanes) -> Lanes:
     if x.kind != "c":
         return x / y
@@ -56,6 +62,7 @@ def divide(x: Lanes, y: Lanes) -> Lanes:
     return make_complex(where(is_zero, a, real) * scale, where(is_zero, b, imag) * scale, x.dtype)
 
 
+@scalar(cost=4)
 def maximum(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "c":
         return _choose_complex(x, y, operator.gt, maximum)
@@ -67,6 +74,7 @@ def maximum(x: Lanes, y: Lanes) -> Lanes:
     return where((x != x) | (y != y), float("nan"), either)
 
 
+@scalar(cost=4)
 def minimum(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "c":
         return _choose_complex(x, y, operator.lt, minimum)

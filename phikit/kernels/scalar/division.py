@@ -3,8 +3,10 @@
 from phikit.dtypes import FLOAT32, FLOAT64, FLOAT_FORMATS, INT32, name_of
 from phikit.kernels.lanes import Lanes, branch, floor, fma, trunc, where
 from phikit.kernels.scalar.arithmetic import divide, multiply
+from phikit.kernels.scalar.registry import scalar
 
 
+@scalar(cost=40)
 def floor_divide(x: Lanes, y: Lanes) -> Lanes:
     if x.kind != "f":
         return where(y == 0, 0, _floor_quotient(x, y))
@@ -18,6 +20,7 @@ def floor_divide(x: Lanes, y: Lanes) -> Lanes:
     return where(y == 0, true_quotient, whole)
 
 
+@scalar(cost=24)
 def remainder(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "c":
         nearest = _round_half_away(divide(x, y).parts()).view(x.dtype)

@@ -17,10 +17,12 @@ from phikit.kernels.lanes import (
 )
 from phikit.kernels.scalar.arithmetic import divide, multiply
 from phikit.kernels.scalar.exponential import Pair, exp_pair, log_pair
+from phikit.kernels.scalar.registry import scalar
 
 INFINITY, NAN = float("inf"), float("nan")
 
 
+@scalar(cost=80, complex_factor=30)
 def pow(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "f":
         return _real_power(x, y)
@@ -34,16 +36,20 @@ def pow(x: Lanes, y: Lanes) -> Lanes:
     return where(is_negative & (x != 1) & (x != -1), 0, power)
 
 
+@scalar(cost=20, complex_factor=30)
 def pow_by_scalar(x: Lanes, y: Lanes) -> Lanes:
     """pow where all lanes share the exponent. As in NumPy, 0.5 then means a square root."""
     if x.kind != "f":
         return pow(x, y)
     shortcuts: dict[float, Callable[[], Lanes]] = {
         2.0: lambda: x * x,
+        3.0: lambda: x * x * x,
         0.5: lambda: sqrt(x),
         -1.0: lambda: 1 / x,
         1.0: lambda: x,
     }
+    if (known := y.known) in shortcuts:
+        return shortcuts[known]()
     compute: Callable[[], Lanes] = functools.partial(pow, x, y)
     for exponent, shortcut in reversed(shortcuts.items()):
         compute = functools.partial(branch, y[0] == exponent, shortcut, compute)

@@ -8,6 +8,7 @@ blocks are joined with `combine` (as a tree) or `accumulate` (in sequence).
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -233,3 +234,27 @@ class ForAll(Exists):
 
     def is_witness(self, truth: Lanes) -> Lanes:
         return ~truth
+
+
+class Custom(_Arithmetic):
+    """A user's own way to merge two partial results."""
+
+    def __init__(self, dtype: DType, identity: Any, merge: Callable[..., Lanes]) -> None:
+        super().__init__(dtype, dtype)
+        self.identity, self.merge = identity, merge
+
+    def combine(self, x: Lanes, y: Lanes) -> Lanes:
+        dtype = compute_dtype(self.dtype)
+        return cast(self.merge(cast(x, dtype), cast(y, dtype)), self.partial_dtype)
+
+
+BY_NAME: dict[str, type[Reduction]] = {
+    "sum": Sum,
+    "nansum": NanSum,
+    "mean": Mean,
+    "prod": Product,
+    "max": Max,
+    "min": Min,
+    "all": ForAll,
+    "any": Exists,
+}

@@ -42,12 +42,13 @@ def _loop() -> Any:
 
 def run(kernel: int, table: int, frame: int, tasks: int, helpers: int) -> None:
     """Run the tasks here and on up to `helpers` workers, or on none if they are taken."""
-    if _state[WORKERS] < min(helpers, _state[LIMIT]):
-        _hire(helpers)
     _loop()(ADDRESS, kernel, table, frame, tasks, helpers)
 
 
-def _hire(helpers: int) -> None:
+def hire(helpers: int) -> None:
+    """Start workers until there are that many, or as many as the settings allow."""
+    if _state[WORKERS] >= min(helpers, _state[LIMIT]):
+        return
     with compile_lock:
         for seat in range(_state[WORKERS] + 1, min(helpers, _state[LIMIT]) + 1):
             _state[SEATS + SEAT_WORDS * seat + LOCK] = _new_lock()

@@ -6,8 +6,9 @@ any that might fail a check, goes to Python, which alone decides and raises.
 """
 
 import ctypes
-import operator
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -20,37 +21,48 @@ from phikit.kernels.cpu.runtime import c_api, pool
 from phikit.kernels.cpu.runtime.c_api import Record
 
 MAX_SHORTCUTS = 4096
-MAX_OPERANDS = 32
+MAX_ARGUMENTS = 63
 GIL_NANOSECONDS = 2000
 """Shorter kernels keep the GIL, as getting it back from another thread can take 5 ms."""
 
 # The record that all entry points share.
-SHORTCUTS, NONE, ARRAY, TUPLE, LIST, PACK, POOL = range(7)
-TENSOR, DESCRIBE_TENSOR, REQUIRES_GRAD, IS_NEG, IS_CONJ = range(7, 12)
+SHORTCUTS, NONE, ARRAY, TUPLE, LIST, INT, FLOAT, COMPLEX, SCALAR, PACK, POOL = range(11)
+TENSOR, DESCRIBE_TENSOR, REQUIRES_GRAD, IS_NEG, IS_CONJ = range(11, 16)
 # An entry point's own record. Its context variables follow, and then a 0.
-SHARED, FALLBACK, OPERANDS, VARIABLES = range(4)
-# A shortcut's record. An `Argument` for each operand, and for `out`, follows.
-KERNEL, TABLE, TASKS, MERGES, SCRATCH_BYTES, HELPERS, POOL_CODE, RELEASES_GIL = range(8)
-ALLOCATE, PRESENT, REPORT, ARGUMENTS = range(8, 12)
-NUMBER_DTYPE, LOW, HIGH, MAY_ALIAS, GUARD, ARGUMENT_WORDS = range(6)
+SHARED, FALLBACK, PINNED, SERIAL, VARIABLES = range(5)
+# A shortcut's record. It starts like a part of a script, and ends with its `Argument`s.
+POOL_CODE, SCRATCH_BYTES, RELEASES_GIL, ALLOCATE, PRESENT, REPORT, INPUTS, ARGUMENTS = range(5, 13)
+POSITION, COMPUTE, ADDRESS, NUMBER_DTYPE, LOW, HIGH, MAY_ALIAS, GUARD, ARGUMENT_WORDS = range(9)
 
 
 class Argument(NamedTuple):
-    number_dtype: DType | None
-    """What a number is converted to. None for an array."""
-    low: int
-    high: int
+    """One input of the program, or its `out`. Of the first three, one says where it comes from."""
+
+    position: int = -1
+    compute: Callable[..., Any] | None = None
+    """Makes a number from the call's arguments."""
+    address: int = 0
+    number_dtype: DType | None = None
+    """What a number is converted to."""
+    low: int = 0
+    high: int = 0
     """As in `Spec.byte_range`."""
-    may_alias: bool
-    guard: Callable[[Any], bool] | None
+    may_alias: bool = False
+    guard: Callable[[Any], bool] | None = None
     """Called with the argument before the launch. False sends the call to Python."""
+
+
+class Results(NamedTuple):
+    allocate: Callable[[], Any]
+    """Makes the one output, or a tuple of them."""
+    present: Callable[[Any], Any] | None
 
 
 _shortcuts: dict[bytes, Record] = {}
 _shared = Record.of(
     [
-        *(_shortcuts, id(None), np.ndarray, tuple, list, c_api.PACK, pool.ADDRESS, 0, 0),
-        *("requires_grad", "is_neg", "is_conj"),
+        *(_shortcuts, id(None), np.ndarray, tuple, list, int, float, complex, np.generic),
+        *(c_api.PACK, pool.ADDRESS, 0, 0, "requires_grad", "is_neg", "is_conj"),
     ]
 )
 forget_all = _shortcuts.clear
@@ -72,20 +84,27 @@ _new_function = c_api.python_function(
 )
 
 
-def entry_point(
-    fallback: Callable[..., Any], operands: int, variables: Sequence[ContextVar[Any]]
-) -> Callable[..., Any]:
-    """A function of the operands, `out` and the attributes.
+_serial = itertools.count()
 
-    Where it knows no shortcut it returns `fallback(fingerprint, *arguments)`. The fingerprint is
-    None if there can be none. It has the identity of each attribute and each variable's value.
+
+def entry_point(
+    fallback: Callable[..., Any], pinned: Iterable[int], variables: Sequence[ContextVar[Any]]
+) -> Callable[..., Any]:
+    """A function that replays a call, or else returns `fallback(fingerprint, *arguments)`.
+
+    A fingerprint has the layout of each array and the type of each number. Of the numbers at the
+    `pinned` positions, of all other arguments, of the items of a tuple or list, and of the
+    variables' values, it has the identity. It is None if it would be too long.
     """
-    assert operands <= MAX_OPERANDS
-    code = machine.load_function("phikit.kernels.cpu.runtime.shortcut_code:enter")
-    definition = machine.keep_forever(_MethodDef(b"call", code, _METH_FASTCALL))
-    own = Record.of([machine.keep_forever(_shared), fallback, operands, *variables, 0])
-    # Fingerprints start with this record's address, which must therefore never be reused.
-    return _new_function(ctypes.addressof(definition), machine.keep_forever(own), None)
+    code = machine.load_function(f"{__name__}_code:enter")
+    mask = sum(1 << position for position in pinned if position < MAX_ARGUMENTS)
+    own = Record.of([machine.keep_forever(_shared), fallback, mask, next(_serial), *variables, 0])
+    return _new_function(ctypes.addressof(_definition(code)), own, None)
+
+
+@functools.cache
+def _definition(code: int) -> _MethodDef:
+    return machine.keep_forever(_MethodDef(b"call", code, _METH_FASTCALL))
 
 
 def can_see_into(array: Any) -> bool:
@@ -107,22 +126,23 @@ def can_see_into(array: Any) -> bool:
 def remember(
     fingerprint: bytes,
     program: CpuProgram,
-    allocate: Callable[[], Any] | None,
-    gives_scalar: bool,
-    arguments: Sequence[Argument],
-    named: Any,
+    inputs: Sequence[Argument],
+    outputs: Results | Argument,
+    held: Any,
 ) -> None:
-    """Replay this call from now on. `named` holds each object whose address is in the key."""
-    plan, shares = program.schedule, program.threads > 1
+    """Replay this call from now on. `held` has each object whose address is in any of it."""
+    helpers = program.helpers if program.threads > 1 else 0
+    results = outputs if isinstance(outputs, Results) else (None, None)
+    arguments = inputs if isinstance(outputs, Results) else [*inputs, outputs]
     record = Record.of(
         [
-            *(program.kernel, program.table_address, plan.tasks, plan.merges, plan.scratch_bytes),
-            *(program.helpers, shares and pool.code(), plan.nanoseconds > GIL_NANOSECONDS),
-            *(allocate, operator.itemgetter(()) if gives_scalar else None, program.reporter),
-            *(word for argument in arguments for word in argument),
+            *(*program.code[:2], program.tasks, program.merges, helpers, helpers and pool.code()),
+            *(program.scratch_bytes, program.nanoseconds > GIL_NANOSECONDS),
+            *(*results, program.reporter, len(inputs)),
+            *itertools.chain(*arguments),
         ]
     )
-    record.held += [program, named]
+    record.held += [program, held]
     if len(_shortcuts) >= MAX_SHORTCUTS:
         forget_all()
     _shortcuts[fingerprint] = record

@@ -2,6 +2,8 @@
 
 from phikit.arrays.host import DATA_OFFSET
 from phikit.kernels.cpu.runtime import shortcut as at
+from phikit.kernels.cpu.runtime.script import MAX_WIRES
+from phikit.kernels.cpu.runtime.script_code import launch
 from phikit.kernels.cpu.runtime.words import (
     call_address,
     external,
@@ -15,7 +17,8 @@ from phikit.kernels.cpu.target import WORD
 from phikit.kernels.cpu.variants import POINTERS, SCRATCH, STATUS
 
 KEY_WORDS = 512
-LONGEST_ATTRIBUTE = 64
+LONGEST = 64
+"""Of a shape, a tuple or a list."""
 C_INT = 0xFFFFFFFF
 """A function that returns a C int leaves the rest of the register undefined."""
 
@@ -35,12 +38,13 @@ release_gil, acquire_gil = external("PyEval_SaveThread"), external("PyEval_Resto
 malloc, free, no_memory = map(external, ("PyMem_Malloc", "PyMem_Free", "PyErr_NoMemory"))
 
 reserve_key, reserve_view, reserve_word = stack(KEY_WORDS), stack(DL_WORDS), stack(1)
-reserve_frame, reserve_numbers = stack(POINTERS + at.MAX_OPERANDS + 1), stack(2 * at.MAX_OPERANDS)
+reserve_frame, reserve_numbers = stack(POINTERS + MAX_WIRES), stack(2 * MAX_WIRES)
+reserve_pointers = stack(at.MAX_ARGUMENTS)
 
 
 def enter(own: int, arguments: int, count: int) -> int:
-    own, key, frame = _data_of(own), reserve_key(), reserve_frame()
-    shared, pointers = _data_of(read(own, at.SHARED)), frame + POINTERS * WORD
+    own, key, pointers, frame = _data_of(own), reserve_key(), reserve_pointers(), reserve_frame()
+    shared = _data_of(read(own, at.SHARED))
     length = _fingerprint(own, shared, arguments, count, key, pointers)
     if length:
         fingerprint = new_bytes(key, length * WORD)
@@ -50,14 +54,17 @@ def enter(own: int, arguments: int, count: int) -> int:
     else:
         fingerprint, record = read(shared, at.NONE), 0
         incref(fingerprint)
-    operands = read(own, at.OPERANDS)
-    if record and _prepare(shared, _data_of(record), arguments, operands, pointers):
-        result = _replay(shared, _data_of(record), read(arguments, operands), operands, frame)
+    if record and _prepare(shared, _data_of(record), arguments, count, pointers, frame):
+        result = _replay(shared, _data_of(record), arguments, frame)
     else:
         clear_error()
-        write(key, 0, fingerprint)
-        _copy(arguments, key + WORD, count)
-        result = call(read(own, at.FALLBACK), key, count + 1, 0)
+        longer = malloc((count + 1) * WORD)
+        result = no_memory() if not longer else 0
+        if longer:
+            write(longer, 0, fingerprint)
+            _copy(arguments, longer + WORD, count)
+            result = call(read(own, at.FALLBACK), longer, count + 1, 0)
+            free(longer)
     decref(record)
     decref(fingerprint)
     return result
@@ -90,7 +97,7 @@ def _copy(source: int, destination: int, count: int) -> None:
 @inline
 def _fingerprint(own: int, shared: int, arguments: int, count: int, key: int, pointers: int) -> int:
     """Fill in the key and the arrays' pointers. Returns the key's length, or 0 on failure."""
-    write(key, 0, own)
+    write(key, 0, read(own, at.SERIAL))
     length = 1
     while read(own, at.VARIABLES + length - 1):
         get_variable(read(own, at.VARIABLES + length - 1), 0, key + length * WORD)
@@ -99,12 +106,11 @@ def _fingerprint(own: int, shared: int, arguments: int, count: int, key: int, po
     index = 0
     while index < count:
         argument, place = read(arguments, index), key + length * WORD
-        if length > KEY_WORDS - 2 * LONGEST_ATTRIBUTE - 8:
+        if length > KEY_WORDS - 2 * LONGEST - 8 or index == at.MAX_ARGUMENTS:
             return 0
-        if index <= read(own, at.OPERANDS):
-            words = _describe_operand(shared, argument, place, pointers + index * WORD)
-        else:
-            words = _describe_attribute(shared, argument, place)
+        words = _describe_array(shared, argument, place, pointers + index * WORD)
+        if words < 0:
+            words = _describe_other(shared, argument, place, read(own, at.PINNED) >> index & 1)
         if not words:
             return 0
         index, length = index + 1, length + words
@@ -112,7 +118,8 @@ def _fingerprint(own: int, shared: int, arguments: int, count: int, key: int, po
 
 
 @inline
-def _describe_operand(shared: int, operand: int, place: int, pointer: int) -> int:
+def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
+    """The words written, 0 on failure, or -1 if it is no array."""
     kind, tensor = _type_of(operand), read(shared, at.TENSOR)
     write(place, 0, kind)
     if is_subtype(kind, read(shared, at.ARRAY)) & C_INT:
@@ -138,10 +145,10 @@ def _describe_operand(shared: int, operand: int, place: int, pointer: int) -> in
         is_complex = read(view, DL_RANK_AND_DTYPE) >> 32 & 0xFF == DL_COMPLEX
         write(place, 5, _ask(shared, at.IS_CONJ, pointer) if is_complex else 1)
         write(pointer, 0, read(view, DL_DATA) + read(view, DL_OFFSET))
-        if rank > LONGEST_ATTRIBUTE or not read(place, 5) or not read(view, DL_DATA):
+        if rank > LONGEST or not read(place, 5) or not read(view, DL_DATA):
             return 0
     else:
-        return 1
+        return -1
     _copy(shape, place + words * WORD, rank)
     _copy(strides, place + (words + rank) * WORD, rank)
     return words + 2 * rank
@@ -153,103 +160,136 @@ def _ask(shared: int, method: int, tensor_at: int) -> int:
 
 
 @inline
-def _describe_attribute(shared: int, attribute: int, place: int) -> int:
-    kind = _type_of(attribute)
+def _describe_other(shared: int, thing: int, place: int, is_pinned: int) -> int:
+    kind = _type_of(thing)
     if kind != read(shared, at.TUPLE) and kind != read(shared, at.LIST):
-        write(place, 0, attribute)
+        is_number = not is_pinned and (
+            kind == read(shared, at.FLOAT)
+            or kind == read(shared, at.INT)
+            or kind == read(shared, at.COMPLEX)
+            or is_subtype(kind, read(shared, at.SCALAR)) & C_INT != 0
+        )
+        # Objects are aligned, so the low bit tells a number's type from a type that was passed.
+        write(place, 0, kind + 1 if is_number else thing)
         return 1
-    index = length = length_of(attribute)
-    if length > LONGEST_ATTRIBUTE:
+    index = length = length_of(thing)
+    if length > LONGEST:
         return 0
-    write(place, 0, kind)
+    write(place, 0, kind + 1)
     write(place, 1, length)
     while index > 0:
         index -= 1
-        write(place, 2 + index, _identity(item_at(attribute, index)))
+        write(place, 2 + index, _identity(item_at(thing, index)))
     return 2 + length
 
 
 @inline
-def _prepare(shared: int, record: int, arguments: int, operands: int, pointers: int) -> bool:
-    """Convert the numbers, and make the checks that a fingerprint cannot settle."""
-    numbers, has_out = reserve_numbers(), read(record, at.ALLOCATE) == 0
-    of_out = record + (at.ARGUMENTS + operands * at.ARGUMENT_WORDS) * WORD
-    index = 0
-    while index < operands + has_out:
-        facts = record + (at.ARGUMENTS + index * at.ARGUMENT_WORDS) * WORD
+def _argument(record: int, index: int) -> int:
+    return record + (at.ARGUMENTS + index * at.ARGUMENT_WORDS) * WORD
+
+
+@inline
+def _prepare(
+    shared: int, record: int, arguments: int, count: int, pointers: int, frame: int
+) -> bool:
+    """Fill in the frame's inputs, and make the checks that a fingerprint cannot settle."""
+    numbers, inputs, has_out = (
+        reserve_numbers(),
+        read(record, at.INPUTS),
+        not read(record, at.ALLOCATE),
+    )
+    out, index = _argument(record, inputs), 0
+    while index < inputs + has_out:
+        facts = _argument(record, index)
+        position, address = read(facts, at.POSITION), read(facts, at.ADDRESS)
         if read(facts, at.NUMBER_DTYPE):
-            number, pack = numbers + 2 * WORD * index, read(shared, at.PACK)
-            if (
-                call_address(pack, read(facts, at.NUMBER_DTYPE), number, read(arguments, index))
-                & C_INT
-            ):
+            address = numbers + 2 * WORD * index
+            if not _pack(shared, facts, arguments, count, address):
                 return False
-            write(pointers, index, number)
-        elif has_out and index < operands:
-            distance = read(pointers, index) - read(pointers, operands)
-            is_before = distance + read(facts, at.HIGH) <= read(of_out, at.LOW)
-            is_after = distance + read(facts, at.LOW) >= read(of_out, at.HIGH)
-            if not (is_before or is_after or (distance == 0 and read(facts, at.MAY_ALIAS) != 0)):
-                return False
+        elif position >= 0:
+            address = read(pointers, position)
+            if has_out and index < inputs:
+                distance = address - read(pointers, read(out, at.POSITION))
+                is_before = distance + read(facts, at.HIGH) <= read(out, at.LOW)
+                is_after = distance + read(facts, at.LOW) >= read(out, at.HIGH)
+                if not (
+                    is_before or is_after or (distance == 0 and read(facts, at.MAY_ALIAS) != 0)
+                ):
+                    return False
         if read(facts, at.GUARD):
-            verdict = _identity(call(read(facts, at.GUARD), arguments + index * WORD, 1, 0))
+            verdict = _identity(call(read(facts, at.GUARD), arguments + position * WORD, 1, 0))
             if not verdict or not is_true(verdict) & C_INT:
                 return False
+        write(frame, POINTERS + index, address)
         index += 1
     return True
 
 
 @inline
-def _replay(shared: int, record: int, out: int, operands: int, frame: int) -> int:
+def _pack(shared: int, facts: int, arguments: int, count: int, address: int) -> bool:
+    if read(facts, at.COMPUTE):
+        number = call(read(facts, at.COMPUTE), arguments, count, 0)
+    else:
+        number = read(arguments, read(facts, at.POSITION))
+        incref(number)
+    if not number:
+        return False
+    status = call_address(read(shared, at.PACK), read(facts, at.NUMBER_DTYPE), address, number)
+    decref(number)
+    return status & C_INT == 0
+
+
+@inline
+def _replay(shared: int, record: int, arguments: int, frame: int) -> int:
     """The result as a new reference, or 0 with an exception set."""
+    inputs = read(record, at.INPUTS)
     if read(record, at.ALLOCATE):
         result = call(read(record, at.ALLOCATE), 0, 0, 0)
-        if not result:
-            return 0
-        if _type_of(result) == read(shared, at.ARRAY):
-            write(frame, POINTERS + operands, _data_of(result))
-        else:
-            view = reserve_view()
-            if call_address(read(shared, at.DESCRIBE_TENSOR), result, view) & C_INT:
-                decref(result)
-                return 0
-            write(frame, POINTERS + operands, read(view, DL_DATA) + read(view, DL_OFFSET))
+        is_ready = result != 0 and _find_outputs(shared, result, frame + (POINTERS + inputs) * WORD)
     else:
-        result = out
+        result, is_ready = read(arguments, read(_argument(record, inputs), at.POSITION)), True
         incref(result)
-
-    if not _launch(shared, record, frame):
-        decref(result)
-        return 0
-    if read(frame, STATUS) and not _identity(call(read(record, at.REPORT), 0, 0, 0)):
+    if not (is_ready and _run(shared, record, frame)):
         decref(result)
         return 0
     if read(record, at.PRESENT):
-        array = reserve_word()
-        write(array, 0, result)
-        result = call(read(record, at.PRESENT), array, 1, 0)
-        decref(read(array, 0))
+        filled = reserve_word()
+        write(filled, 0, result)
+        result = call(read(record, at.PRESENT), filled, 1, 0)
+        decref(read(filled, 0))
     return result
 
 
 @inline
-def _launch(shared: int, record: int, frame: int) -> bool:
-    kernel, table, tasks = read(record, at.KERNEL), read(record, at.TABLE), read(record, at.TASKS)
-    merges, pool_code = read(record, at.MERGES), read(record, at.POOL_CODE)
-    scratch = malloc(read(record, at.SCRATCH_BYTES)) if merges else 0
-    if merges and not scratch:
-        no_memory()
-        return False
+def _find_outputs(shared: int, result: int, pointers: int) -> bool:
+    are_many = _type_of(result) == read(shared, at.TUPLE)
+    index = length_of(result) if are_many else 1
+    while index > 0:
+        index -= 1
+        array = _identity(item_at(result, index)) if are_many else result
+        if _type_of(array) == read(shared, at.ARRAY):
+            write(pointers, index, _data_of(array))
+        else:
+            view = reserve_view()
+            if call_address(read(shared, at.DESCRIBE_TENSOR), array, view) & C_INT:
+                return False
+            write(pointers, index, read(view, DL_DATA) + read(view, DL_OFFSET))
+    return True
+
+
+@inline
+def _run(shared: int, record: int, frame: int) -> bool:
+    scratch = 0
+    if read(record, at.SCRATCH_BYTES):
+        scratch = malloc(read(record, at.SCRATCH_BYTES))
+        if not scratch:
+            return no_memory() != 0
     write(frame, STATUS, 0)
     write(frame, SCRATCH, scratch)
     thread = release_gil() if read(record, at.RELEASES_GIL) else 0
-    if pool_code:
-        helpers = read(record, at.HELPERS)
-        call_address(pool_code, read(shared, at.POOL), kernel, table, frame, tasks, helpers)
-    if merges or not pool_code:
-        call_address(kernel, table, frame, tasks if pool_code else 0, tasks + merges)
+    launch(read(shared, at.POOL), read(record, at.POOL_CODE), record, frame)
     if thread:
         acquire_gil(thread)
     if scratch:
         free(scratch)
-    return True
+    return not read(frame, STATUS) or _identity(call(read(record, at.REPORT), 0, 0, 0)) != 0

@@ -1,0 +1,123 @@
+"""Builds a graph from the ops that are called on tracers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from phikit import dispatch
+from phikit.arrays.adopt import meta_of
+from phikit.dispatch import Op
+from phikit.dtypes import NUMBERS, DType, compute_dtype
+from phikit.errors import TraceError
+from phikit.meta import MetaTensor
+from phikit.trace.graph import INPUT, LITERAL, Graph, Node
+from phikit.trace.numbers import TracedNumber, pinned
+from phikit.trace.tracer import Tracer
+
+MAX_NODES = 2048
+MAX_INPUTS = 128
+_PLAIN_POWERS = (2, 3, 0.5, -1)
+"""Compiled in when they are constants, which leaves a product or a root instead of a power."""
+
+
+class Source(NamedTuple):
+    """Where an input of the graph comes from: an argument, a function of them, or a constant."""
+
+    position: int | None = None
+    compute: Callable[..., Any] | None = None
+    constant: Any = None
+    number_dtype: DType | None = None
+    """What a Python number is converted to. None for an array."""
+
+    def value_in(self, arguments: Sequence[Any]) -> Any:
+        if self.position is not None:
+            return arguments[self.position]
+        return self.compute(*arguments) if self.compute else self.constant
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.sources: list[Source] = []
+        self.pinned: frozenset[int] = frozenset()
+        """The number arguments whose values the graph depends on."""
+        self._positions: dict[Any, int] = {}
+        self._plain_numbers: dict[Any, int] = {}
+
+    def argument(self, position: int, value: Any) -> Any:
+        """What stands in for a Python number, or for the array that a MetaTensor describes."""
+        if type(value) not in NUMBERS:
+            return Tracer(self, self._input(position, Source(position), value))
+        number = TracedNumber(self, value, frozenset([position]), lambda *given: given[position])
+        self._plain_numbers[number.compute] = position
+        return number
+
+    def apply(self, op: Op, operands: Sequence[Any], attributes: Sequence[Any]) -> Tracer:
+        metas = [meta_of(x, name) for x, name in zip(operands, op.operands, strict=True)]
+        inference = op.infer(*metas, *pinned(attributes))
+        arguments = [self.position_of(x, d) for x, d in zip(operands, inference.casts, strict=True)]
+        is_power = op.name == "pow" and not dispatch.has_custom_kernel("pow")
+        if is_power and type(operands[1]) in NUMBERS and operands[1] in _PLAIN_POWERS:
+            arguments[1] = self.literal(operands[1], inference.casts[1])
+        result = inference.result
+        return self.tracer_of(
+            Node(op.name, tuple(arguments), result.shape, result.dtype, inference)
+        )
+
+    def decide(self, condition: Tracer) -> bool:
+        raise TraceError(
+            f"the function branches on the value of an array ({condition}), which is not known "
+            "while tracing; expected pk.where(condition, x, y)"
+        )
+
+    def graph_of(self, results: Sequence[Any]) -> Graph:
+        outputs = tuple(self.position_of(x, meta_of(x, "result").dtype) for x in results)
+        return Graph(tuple(self.nodes), outputs)
+
+    def tracer_of(self, node: Node) -> Tracer:
+        return Tracer(self, self._add(node))
+
+    def literal(self, number: complex, dtype: DType) -> int:
+        return self._add(Node(LITERAL, (), (), dtype, repr(number)))
+
+    def position_of(self, operand: Any, dtype: DType) -> int:
+        """The node of any operand. A number has no dtype of its own, and takes this one."""
+        if getattr(operand, "recorder", self) is not self or type(operand) is MetaTensor:
+            raise TraceError(f"{operand!r} is not of this call, expected to get it as an argument")
+        if type(operand) is Tracer:
+            return operand.position
+        # Narrow floats are computed in float32, so their numbers keep that much precision.
+        scalar, stored = MetaTensor.trusted((), dtype), compute_dtype(dtype)
+        if type(operand) is TracedNumber:
+            source = Source(self._plain_numbers.get(operand.compute), operand.compute, None, stored)
+            return self._input((operand.compute, dtype), source, scalar)
+        if type(operand) in NUMBERS:
+            return self._input((repr(operand), dtype), Source(None, None, operand, stored), scalar)
+        return self._input((id(operand),), Source(constant=operand), meta_of(operand, "constant"))
+
+    def _input(self, key: Any, source: Source, meta: MetaTensor) -> int:
+        if key not in self._positions:
+            if len(self.sources) == MAX_INPUTS:
+                raise TraceError(f"the function uses more than {MAX_INPUTS} arrays and numbers")
+            node = Node(INPUT, (), meta.shape, meta.dtype, len(self.sources))
+            self._positions[key] = self._add(node)
+            self.sources.append(source)
+        return self._positions[key]
+
+    def _add(self, node: Node) -> int:
+        """Equal nodes are one, so that what is written twice is computed once."""
+        if node not in self._positions:
+            if len(self.nodes) == MAX_NODES:
+                raise TraceError(f"the function takes more than {MAX_NODES} steps")
+            self._positions[node] = len(self.nodes)
+            self.nodes.append(node)
+        return self._positions[node]
+
+
+def recorder_among(things: Sequence[Any]) -> Recorder | None:
+    """The recorder of the first tracer or traced number, if there is one."""
+    for thing in things:
+        if type(thing) in (Tracer, TracedNumber):
+            return thing.recorder
+        if type(thing) in (tuple, list) and (recorder := recorder_among(thing)):
+            return recorder
+    return None
