@@ -51,7 +51,8 @@ def start_up() -> Iterator[str]:
             cold = _in_new_process(arrays, f"pk.{name}", cache)
             warm = _in_new_process("pass", f"{arrays}; pk.{name}", cache)
         yield f"{name}: first call {cold:.2f} s; from the cache, imports included, {warm:.2f} s"
-    yield f"import torch: {min(_in_new_process('pass', 'import torch', '') for _ in range(3)):.2f} s"
+    seconds = min(_in_new_process("pass", "import torch", "") for _ in range(3))
+    yield f"import torch: {seconds:.2f} s"
 
 
 def new_shapes() -> Iterator[str]:

@@ -22,8 +22,8 @@ class Storage(NamedTuple):
     swapped: bool = False
     conjugate: bool = False
     negative: bool = False
-    index: bool = False
-    """It has no memory. Each element's value is its address over the item size."""
+    counts: bool = False
+    """An index has no memory. Each element's value is its address over the item size."""
 
     @property
     def raw(self) -> DType:

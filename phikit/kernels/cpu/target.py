@@ -63,7 +63,7 @@ class CpuTarget(Target):
         return Lanes(self, value, dtype)
 
     def memory_of(self, storage: Storage) -> "Memory":
-        return Counting(self) if storage.index else self
+        return Counting(self) if storage.counts else self
 
     def store(self, address: Lanes, x: Lanes) -> None:
         self.builder.store(x.value, self.pointer(address, x.value.type), align=1)
