@@ -1,5 +1,6 @@
 """Each op's arithmetic, written once over `Lanes` for both backends."""
 
-from phikit.kernels.scalar import arithmetic, division, power
+from phikit.kernels.scalar import algebra, arithmetic, division, elementary, logic, power
 
-__all__ = ["arithmetic", "division", "power"]  # Importing them fills the registry.
+# Importing them fills the registry.
+__all__ = ["algebra", "arithmetic", "division", "elementary", "logic", "power"]

@@ -1,0 +1,66 @@
+"""What the modules of pointwise ops declare them with."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from phikit.meta import Inference
+from phikit.meta.pointwise import Rule
+from phikit.ops.call import Caller
+from phikit.ops.registry import define, publish
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OPERANDS = """
+
+Operands are arrays of any supported library, Python numbers or MetaTensors, and broadcast.
+`out` is an array to fill and return. It may overlap them."""
+
+
+class OfOne(Protocol):
+    __name__: str
+
+    def __call__(self, x: Any, *, out: Any = None) -> Any: ...
+
+
+class OfTwo(Protocol):
+    __name__: str
+
+    def __call__(self, x: Any, y: Any, *, out: Any = None) -> Any: ...
+
+
+def caller_of(
+    name: str,
+    rule: Rule | Callable[..., Inference],
+    operands: tuple[str, ...] = ("x",),
+    parameters: tuple[str, ...] = (),
+) -> Caller:
+    """Define an op. Its parameters are operands too, so that a new value compiles nothing."""
+    if isinstance(rule, Rule):
+        rule = functools.partial(rule.infer, operands, parameters)
+    return Caller(define(name, (*operands, *parameters), rule))
+
+
+def published(function: _Function, name: str = "", summary: str = "") -> _Function:
+    """Make a function public, with what all these ops have in common added to its docstring."""
+    summary = summary or inspect.cleandoc(function.__doc__ or "")
+    return publish(function, name or function.__name__, summary + _OPERANDS)
+
+
+def of_one(name: str, rule: Rule | Callable[..., Inference], summary: str) -> OfOne:
+    caller = caller_of(name, rule)
+
+    def function(x: Any, *, out: Any = None) -> Any:
+        return caller.run(x, out)
+
+    return published(function, name, summary)
+
+
+def of_two(name: str, rule: Rule | Callable[..., Inference], summary: str) -> OfTwo:
+    caller = caller_of(name, rule, ("x", "y"))
+
+    def function(x: Any, y: Any, *, out: Any = None) -> Any:
+        return caller.run(x, y, out)
+
+    return published(function, name, summary)
