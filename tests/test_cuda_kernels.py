@@ -257,8 +257,10 @@ import numpy as np
 from phikit.arrays.operand import Device, Spec
 from phikit.kernels.call import Call
 from phikit.kernels.cuda.program import plan
+from phikit.kernels.expression import Expression, Operation
 x = Spec((10**6,), (4,), np.dtype("float32"), Device("cuda"))
-assert len(plan(Call("sum", (x,), x._replace(strides=(0,)), x.dtype, (0,), (False,))).steps()) == 2
+total = Expression((Operation("sum", (0,), (x.dtype,), x.dtype, reduces=True),), (1,))
+assert len(plan(Call("sum", (x,), (x._replace(strides=(0,)),), total, (0,))).steps()) == 2
 assert not {"numba", "cuda.core"} & sys.modules.keys()
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -10,7 +10,8 @@ from .faults import Fault
 from .table import DTYPES
 
 _IGNORED = re.compile(
-    r"//[^\n]*|/\*.*?\*/|\.pragma\s[^;]*;|^[ \t]*\.(?:version|target|address_size|file|loc)\s[^\n]*",
+    r"//[^\n]*|/\*.*?\*/|\.pragma\s[^;]*;"
+    r"|^[ \t]*\.(?:version|target|address_size|file|loc)\s[^\n]*",
     re.DOTALL | re.MULTILINE,
 )
 _LINKAGE = r"(?:\.(?:visible|extern|weak|common)\s+)*"

@@ -31,8 +31,8 @@ class CustomProgram:
         if not isinstance(kernel, CUDADispatcher) or kernel.targetoptions.get("device"):
             raise ArgumentError(f"the kernel '{self.name}' is not a @cuda.jit kernel, expected one")
         self.kernel, reduced = kernel, call.reduced or ()
-        shape = tuple(1 if dim in reduced else n for dim, n in enumerate(call.output.shape))
-        output = call.output._replace(shape=shape)
+        shape = tuple(1 if dim in reduced else n for dim, n in enumerate(call.shape))
+        output = call.outputs[0]._replace(shape=shape)
         self.specs = (*call.inputs, output)
         self.types = tuple(self._array_type(spec, spec is output) for spec in self.specs)
         bounds = kernel.targetoptions.get("launch_bounds") or THREADS

@@ -10,6 +10,7 @@ from phikit.kernels.cuda import packets
 from phikit.kernels.cuda.packets import (
     Operands,
     Pending,
+    Side,
     advance,
     coordinates_of,
     divide,
@@ -17,13 +18,12 @@ from phikit.kernels.cuda.packets import (
 )
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Access, Bands, Flat, FlatTable
-from phikit.kernels.lanes import Lanes, fold, where
+from phikit.kernels.lanes import Lanes, where
 
 
 def build(variant: Flat) -> Any:
     width, unroll = variant.width, variant.unroll
-    dtypes = [storage.raw for storage in variant.formula.storages]
-    edge_accesses = tuple(map(packets.one_element, variant.accesses, dtypes))
+    edge_accesses = tuple(map(packets.one_element, variant.accesses, variant.formula.storages))
     one_by_one = variant._replace(accesses=edge_accesses, width=1)
 
     @staged
@@ -94,26 +94,41 @@ def _compute(
             return advance(at[operand], index * nest[0].strides[operand])
         return advance(at[operand], offset_of(coordinates_of(target, index, nest), nest, operand))
 
-    def request(operand: int, index: Lanes) -> Pending:
-        access, dtype = variant.accesses[operand], formula.inputs[operand].raw
-        if access.walk == "scattered" and width > 1:
-            lanes = [address_of(operand, access, index + lane) for lane in range(width)]
-            return packets.joined([packets.request(target, each, dtype, access) for each in lanes])
-        across, along = nest[0].strides[operand], table.depth_strides[operand]
-        address = address_of(operand, access, index)
-        return packets.request(
-            target, address, dtype, access, (width, across), (variant.depth, along)
-        )
+    def pieces_of(operand: int, index: Lanes) -> list[tuple[Lanes, Side]]:
+        """The packet, or each of its lanes if they lie apart."""
+        access = variant.accesses[operand]
+        count, length = (width, 1) if access.walk == "scattered" else (1, width)
+        across = length, nest[0].strides[operand]
+        return [(address_of(operand, access, index + lane), across) for lane in range(count)]
 
-    pending = [[request(i, index) for i in range(len(formula.inputs))] for index, _ in places]
-    access = variant.accesses[-1]
-    for (index, is_real), inputs in zip(places, pending, strict=True):
-        if formula.reduces_by is None:
-            result = packets.evaluate(formula, inputs)
+    def request(operand: int, index: Lanes, depth: int) -> Pending:
+        access, storage = variant.accesses[operand], formula.inputs[operand]
+        along = depth, table.depth_strides[operand]
+        pieces = [
+            packets.request(target, address, storage, access, across, along)
+            for address, across in pieces_of(operand, index)
+        ]
+        count = len(pieces)
+        order = [lane * depth + row for row in range(depth) for lane in range(count)]
+        return pieces[0] if count == 1 else lambda: packets.joined(pieces)().pick(order)
+
+    pending = [
+        (
+            {i: request(i, index, variant.depth) for i in formula.early},
+            {i: request(i, index, 1) for i in formula.late},
+        )
+        for index, _ in places
+    ]
+    for (index, is_real), (early, late) in zip(places, pending, strict=True):
+        results: Sequence[Lanes]
+        if reductions := formula.reductions:
+            bursts = reductions.fold(formula.evaluate(packets.arrived(early)), width)
+            count = target.constant(variant.depth, INT64)
+            results = formula.finish(reductions.widen(bursts), count, packets.arrived(late))
         else:
-            reduction, lifted = formula.reduction, formula.evaluate(*[each() for each in inputs])
-            partial = reduction.widen(fold(lifted, reduction.combine, width))
-            result = formula.finish(partial, target.constant(variant.depth, INT64))
+            results = packets.evaluate(formula, early)
         with target.only_if(is_real):
-            address = address_of(-1, access, index)
-            packets.store(target, address, result, access, nest[0].strides[-1])
+            for operand, result in enumerate(results, len(formula.inputs)):
+                access = variant.accesses[operand]
+                for lane, (address, (length, stride)) in enumerate(pieces_of(operand, index)):
+                    packets.store(target, address, result[lane : lane + length], access, stride)

@@ -16,6 +16,8 @@ MAX_KNOWN_STEP = 4
 """Up to this step, loading the gaps along with the elements saves instructions."""
 
 NUMBER = Access((0, 0), VECTOR_BYTES, "number")
+UNUSED = Access((0, 0), 1, "nested")
+"""For an operand that a launch leaves alone, so that its layout selects no other kernel."""
 
 
 class Placement(NamedTuple):
@@ -25,6 +27,11 @@ class Placement(NamedTuple):
     start: int
     """Equals the address of the first element, modulo `VECTOR_BYTES`."""
     is_number: bool = False
+    is_index: bool = False
+
+    @property
+    def has_memory(self) -> bool:
+        return not (self.is_number or self.is_index)
 
 
 class Side(NamedTuple):
@@ -79,9 +86,11 @@ def access_of(
     placement: Placement, across: Side, along: Side, moves: Iterable[int], walk: Walk = "nested"
 ) -> Access:
     """How to reach packets with these sides, which lie any multiples of `moves` bytes apart."""
-    itemsize, lowest, is_number = placement
+    itemsize, lowest, is_number, is_index = placement
     if is_number:
         return NUMBER
+    if is_index:
+        return Access((None, None), itemsize, walk)
     steps = [_known_step(across, itemsize), _known_step(along, itemsize)]
     if steps[1] == 1 and across.length > 1 and across.stride == along.length * itemsize:
         steps[0] = along.length

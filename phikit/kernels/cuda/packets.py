@@ -2,12 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from phikit.dtypes import INT64, DType, integer_dtype
 from phikit.kernels.cuda.target import CudaTarget
 from phikit.kernels.cuda.variants import Access, Divisor, Nest
-from phikit.kernels.formula import Formula
+from phikit.kernels.formula import Formula, Storage
 from phikit.kernels.lanes import Lanes, concatenate, where
 
 LANES_AT_ONCE = 4
@@ -50,20 +50,21 @@ def least(x: Lanes, y: Lanes | int) -> Lanes:
     return where(x < y, x, y)
 
 
-def one_element(access: Access, dtype: DType) -> Access:
+def one_element(access: Access, storage: Storage) -> Access:
     """The access to any single element of a packet, or to any one of its rows."""
-    return Access((0, access.steps[1]), min(access.alignment, dtype.itemsize), access.walk)
+    return Access((0, access.steps[1]), min(access.alignment, storage.raw.itemsize), access.walk)
 
 
 def request(
     target: CudaTarget,
     address: Lanes,
-    dtype: DType,
+    storage: Storage,
     access: Access,
     across: Side = SINGLE,
     along: Side = SINGLE,
 ) -> Pending:
     """A packet, with the lanes across it side by side. A number stands in for its own address."""
+    dtype = storage.raw
     if access.walk == "number":
         return lambda: address.view(dtype)[0].broadcast(across[0] * along[0])
     # Each lane is so many unknown strides, and then a known number of bytes, from the first.
@@ -79,8 +80,15 @@ def request(
         for count, (_, stride) in zip(strides, (across, along), strict=True):
             start = advance(start, stride * count) if count and stride is not None else start
         wanted = sorted({element for own, element in places if own == strides})
-        runs[strides] = _request_run(target, start, dtype, wanted, access.alignment)
+        if storage.counts:
+            runs[strides] = {0: functools.partial(_index_at, start, dtype)}
+        else:
+            runs[strides] = _request_run(target, start, dtype, wanted, access.alignment)
     return joined([runs[strides][element] for strides, element in places])
+
+
+def _index_at(address: Lanes, dtype: DType) -> Lanes:
+    return (address >> dtype.itemsize.bit_length() - 1).convert(dtype)
 
 
 def joined(pieces: Sequence[Pending]) -> Pending:
@@ -115,11 +123,18 @@ def _request_run(
     return found
 
 
-def evaluate(formula: Formula, inputs: Sequence[Pending]) -> Lanes:
-    """The results of one packet of an elementwise formula."""
-    raw = [arrive() for arrive in inputs]
-    parts = [slice(first, first + LANES_AT_ONCE) for first in range(0, raw[0].width, LANES_AT_ONCE)]
-    return concatenate([formula.evaluate(*[x[part] for x in raw]) for part in parts])
+def arrived(pending: Mapping[int, Pending]) -> dict[int, Lanes]:
+    return {operand: arrive() for operand, arrive in pending.items()}
+
+
+def evaluate(formula: Formula, inputs: Mapping[int, Pending]) -> list[Lanes]:
+    """The outputs of one packet of an elementwise formula."""
+    raw = arrived(inputs)
+    parts = [
+        formula.evaluate({i: x[first : first + LANES_AT_ONCE] for i, x in raw.items()})
+        for first in range(0, raw[formula.early[0]].width, LANES_AT_ONCE)
+    ]
+    return [concatenate(output) for output in zip(*parts, strict=True)]
 
 
 def store(target: CudaTarget, address: Lanes, x: Lanes, access: Access, stride: Lanes) -> None:

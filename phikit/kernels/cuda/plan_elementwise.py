@@ -48,17 +48,18 @@ def plan_elementwise(
 ) -> Launch:
     # A single element has no dims. Passing it off as a dense array saves compiling a kernel.
     dims = dims or [Dim(1, tuple([0 if p.is_number else p.itemsize for p in placements]))]
-    sizes = [each.itemsize for each in placements if not each.is_number]
+    sizes = [each.itemsize for each in placements if each.has_memory]
+    leader = len(formula.inputs)
     # Where dtypes differ, the widest may take two accesses so that the others need not shrink.
     width = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // max(sizes))
     tiled = _plan_tiled(formula, dims, placements, width)
     if tiled is not None:
         return tiled
     # Unless a packet is stored in one piece, neighbouring threads should write neighbours.
-    if dims[0].strides[-1] != placements[-1].itemsize:
+    if dims[0].strides[leader] != placements[leader].itemsize:
         width = 1
-    elif not _is_linear(dims, -1):
-        width = widest_packet(placements[-1], -1, dims, width)
+    elif not _is_linear(dims, leader):
+        width = widest_packet(placements[leader], leader, dims, width)
     return plan_flat(formula, dims, Dim(1, (0,) * len(placements)), placements, width)
 
 
@@ -68,33 +69,36 @@ def plan_flat(
     """One result for each index of `dims`, from the elements along `row`."""
     index_bytes, total = index_bytes_for([*dims, row]), math.prod([dim.size for dim in dims])
     linear = [_is_linear(dims, operand) for operand in range(len(placements))]
-    output, head = placements[-1], 0
-    if linear[-1] and row.size == 1:
+    leader = len(formula.inputs)
+    output, head = placements[leader], 0
+    if linear[leader] and row.size == 1:
         head = min(-output.start % VECTOR_BYTES // output.itemsize % width, total)
     body = (total - head) // width * width
 
     accesses, streamed_bytes = [], 0
     for operand, placement in enumerate(placements):
         strides = strides_of(dims, operand)
-        is_output = operand == len(placements) - 1
-        along = Side() if is_output else Side(row.size, row.strides[operand])
+        is_early = operand in formula.early
+        along = Side(row.size, row.strides[operand]) if is_early else Side()
         across, packet_stride = Side(width, strides[0]), strides[0] * width
         if placement.is_number:
             accesses.append(NUMBER)
         elif linear[operand]:
-            first = Placement(placement.itemsize, placement.start + head * strides[0])
+            first = placement._replace(start=placement.start + head * strides[0])
             accesses.append(access_of(first, across, along, [packet_stride], "linear"))
         elif head or dims[0].size % width:  # Packets straddle rows.
             accesses.append(access_of(placement, Side(), along, strides, "scattered"))
         else:
             accesses.append(access_of(placement, across, along, [packet_stride, *strides[1:]]))
-        if not is_output and 0 not in strides:
+        if is_early and placement.has_memory and 0 not in strides:
             streamed_bytes += placement.itemsize * width * row.size
     unroll = unroll_for(streamed_bytes, min(MAX_LANES // width, 8 if width == 1 else 4))
 
     bands: Bands | tuple[()] = ()
     rounds, blocks = 1, ceil_div(body, THREADS * unroll * width)
-    if blocks >= MIN_BANDED_BLOCKS and (level := _revisited_dim(dims, THREADS * unroll * width)):
+    loaded = [operand for operand in range(leader) if placements[operand].has_memory]
+    level = _revisited_dim(dims, loaded, THREADS * unroll * width)
+    if blocks >= MIN_BANDED_BLOCKS and level:
         bands, rounds, blocks = _plan_bands(dims, level, width, unroll, index_bytes)
     variant = Flat(
         formula, tuple(accesses), width, row.size, unroll, len(dims), bool(bands), index_bytes
@@ -113,12 +117,13 @@ def _is_linear(dims: Sequence[Dim], operand: int) -> bool:
     return True
 
 
-def _revisited_dim(dims: Sequence[Dim], block_results: int) -> int:
+def _revisited_dim(dims: Sequence[Dim], inputs: Sequence[int], block_results: int) -> int:
     """An outer dim along which an input stays in the cache lines that a block would leave, or 0."""
     best, length = (LINE_BYTES, 0), dims[0].size
-    farthest = [abs(stride) for stride in dims[0].strides[:-1]]
+    farthest = [abs(stride) for stride in dims[0].strides]
     for level in range(1, len(dims)):
-        for operand, stride in enumerate(dims[level].strides[:-1]):
+        for operand in inputs:
+            stride = dims[level].strides[operand]
             if abs(stride) < farthest[operand] and length * MAX_BAND_HEIGHT > block_results:
                 best = min(best, (abs(stride), level))
             farthest[operand] = max(farthest[operand], abs(stride))
@@ -149,15 +154,16 @@ def _plan_tiled(
     formula: Formula, dims: Sequence[Dim], placements: Sequence[Placement], most: int
 ) -> Launch | None:
     """None unless some input runs along another dim than the output, and tiles would fill up."""
-    levels = [_turning_dim(strides_of(dims, operand)) for operand in range(len(placements) - 1)]
+    leader = len(formula.inputs)
+    levels = [_turning_dim(strides_of(dims, i)) * placements[i].has_memory for i in range(leader)]
     level = next(filter(None, levels), 0)
     if not level:
         return None
     turned = [operand for operand, own in enumerate(levels) if own == level][:MAX_TURNED_INPUTS]
     across, down, others = dims[0], dims[level], [*dims[1:level], *dims[level + 1 :]]
     by_rows, by_columns = [across, down, *others], [down, across, *others]
-    is_gapless = across.strides[-1] == placements[-1].itemsize
-    width = widest_packet(placements[-1], -1, by_rows, most if is_gapless else 1)
+    is_gapless = across.strides[leader] == placements[leader].itemsize
+    width = widest_packet(placements[leader], leader, by_rows, most if is_gapless else 1)
 
     heights, accesses, streamed_bytes = [], [], 0
     for operand, placement in enumerate(placements):
@@ -169,14 +175,14 @@ def _plan_tiled(
         else:
             height = 0
             accesses.append(access_along(placement, operand, by_rows, width))
-            if operand < len(levels) and 0 not in strides_of(dims, operand):
+            if operand < leader and placement.has_memory and 0 not in strides_of(dims, operand):
                 streamed_bytes += placement.itemsize * width
         heights.append(height)
 
     area = power_below(TILE_BYTES // sum([placements[operand].itemsize for operand in turned]))
     if min(across.size, down.size) < math.isqrt(area) // 2:
         return None
-    pitches = strides_of(by_rows[1:], -1)
+    pitches = strides_of(by_rows[1:], leader)
     for operand in turned:
         pitches += strides_of(by_columns[1:], operand)
     if math.gcd(*pitches) % SECTOR_BYTES:

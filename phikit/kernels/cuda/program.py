@@ -28,21 +28,28 @@ _TOOLCHAIN = (
     "nvidia-nvjitlink-cu12",
 )
 
-_pack_pointer = struct.Struct("<Q").pack
+_pack_pointer = struct.Struct("<q").pack
 
 
 class CudaProgram:
     def __init__(self, call: Call) -> None:
         formula, (dims, self.offsets) = formula_of(call), simplify(call)
-        self.ordinal = call.output.device.ordinal
+        self.ordinal = call.outputs[0].device.ordinal
         self.placements = placements = [
-            Placement(spec.dtype.itemsize, spec.misalignment + offset, spec.device == CPU)
-            for spec, offset in zip((*call.inputs, call.output), self.offsets, strict=True)
+            Placement(
+                spec.dtype.itemsize,
+                spec.misalignment + offset,
+                spec.device == CPU,
+                i in call.indices,
+            )
+            for i, (spec, offset) in enumerate(
+                zip((*call.inputs, *call.outputs), self.offsets, strict=True)
+            )
         ]
         if call.reduced is None:
-            self.launches, self.scratch_bytes = Plan((plan_elementwise(formula, dims, placements),))
+            self.launches, self.scratch = Plan((plan_elementwise(formula, dims, placements),))
         else:
-            self.launches, self.scratch_bytes = plan_reduction(formula, dims, placements)
+            self.launches, self.scratch = plan_reduction(formula, dims, placements)
         self.tables = [_pack_table(launch) for launch in self.launches]
         self._loaded: tuple[Driver | None, list[Any]] = (None, [])
 
@@ -51,7 +58,7 @@ class CudaProgram:
         for variant, _, (blocks, shares, _), note in self.launches:
             grid = f"{blocks} x {shares}" if shares > 1 else blocks
             launch = f"grid of {grid}, {THREADS} threads a block{', ' * bool(note)}{note}"
-            steps.append(Step(f"{variant.formula!r}: {variant}", launch))
+            steps.append(Step(f"{variant.formula}: {variant}", launch))
         return steps
 
     def run(self, operands: Sequence[Operand], stream: int) -> None:
@@ -59,21 +66,22 @@ class CudaProgram:
         if loaded_on is not driver:
             kernels = [_load(driver, launch) for launch in self.launches]
             self._loaded = driver, kernels
-        arguments = [self.tables[0]]
+        arguments = []
         for operand, offset, placement in zip(operands, self.offsets, self.placements, strict=True):
             if placement.is_number:
                 arguments.append(operand.array.tobytes().ljust(VECTOR_BYTES, b"\0"))
             else:
                 arguments.append(_pack_pointer(operand.pointer + offset))
-        if not self.scratch_bytes:
-            driver.launch(kernels[0], self.launches[0].grid, BLOCK, arguments, stream)
+        if not self.scratch:
+            driver.launch(
+                kernels[0], self.launches[0].grid, BLOCK, [self.tables[0], *arguments], stream
+            )
             return
-        scratch = driver.allocate(self.scratch_bytes, stream)
+        scratch = driver.allocate(self.scratch[-1], stream)
         try:
-            partials, output = _pack_pointer(scratch), arguments.pop()
-            driver.launch(kernels[0], self.launches[0].grid, BLOCK, [*arguments, partials], stream)
-            merge = [self.tables[1], partials, output]
-            driver.launch(kernels[1], self.launches[1].grid, BLOCK, merge, stream)
+            arguments += [_pack_pointer(scratch + start) for start in self.scratch[:-1]]
+            for kernel, launch, table in zip(kernels, self.launches, self.tables, strict=True):
+                driver.launch(kernel, launch.grid, BLOCK, [table, *arguments], stream)
         finally:
             driver.free(scratch, stream)
 

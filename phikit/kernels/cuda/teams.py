@@ -10,23 +10,33 @@ from typing import Any
 from numba import cuda
 
 from phikit.arrays.operand import VECTOR_BYTES
-from phikit.dtypes import BOOL, INT32, INT64, DType
+from phikit.dtypes import BOOL, INT32, INT64
 from phikit.kernels.cuda import packets
 from phikit.kernels.cuda.packets import Operands, Pending, advance, coordinates_of, least, offset_of
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Teams, TeamsTable
-from phikit.kernels.lanes import Lanes, concatenate, fold, where
+from phikit.kernels.formula import Storage
+from phikit.kernels.lanes import Lanes, concatenate, where
 from phikit.kernels.scalar.reductions import Total
+from phikit.kernels.siblings import Each
 
 
-def _input_dtypes(variant: Teams) -> list[DType]:
-    if variant.reads_partials:
-        return [variant.formula.reduction.partial_dtype]
-    return [each.raw for each in variant.formula.inputs]
+def _storages(variant: Teams) -> list[Storage]:
+    """Of the inputs, of the outputs, and of each reduction's partials."""
+    formula = variant.formula
+    return [*formula.storages, *[Storage(each.partial_dtype) for each in formula.reductions]]
+
+
+def _buffers(variant: Teams) -> range:
+    return range(len(variant.formula.storages), len(variant.accesses))
+
+
+def _sources(variant: Teams) -> Sequence[int]:
+    return _buffers(variant) if variant.reads_partials else variant.formula.early
 
 
 def build(variant: Teams) -> Any:
-    formula, reduction, width = variant.formula, variant.formula.reduction, variant.width
+    formula, reduction, width = variant.formula, variant.formula.reductions, variant.width
     has_edges = variant.edges != "none"
 
     @staged
@@ -70,7 +80,7 @@ def build(variant: Teams) -> Any:
             )
             loaded.append((raw, is_whole & (index < end)))
         bursts = [_burst(variant, raw, is_real, width) for raw, is_real in loaded]
-        burst = fold(concatenate(bursts), reduction.combine, width)
+        burst = reduction.fold(_side_by_side(bursts), width)
         return reduction.accumulate(total, reduction.widen(burst)), first + team * variant.unroll
 
     @staged
@@ -88,38 +98,57 @@ def build(variant: Teams) -> Any:
             places = [_edge_of_run(target, variant, table, at, edge)]
         loaded = [(_request_element(target, variant, at), is_real) for at, is_real in places]
         bursts = [_burst(variant, raw, is_real, 1) for raw, is_real in loaded]
-        total = reduction.accumulate(total, reduction.widen(concatenate(bursts)))
+        total = reduction.accumulate(total, reduction.widen(_side_by_side(bursts)))
         return total, edge + _team_size(table)
 
     @staged
-    def settle(target: CudaTarget, total: Total) -> Lanes:
+    def settle(target: CudaTarget, total: Total) -> Each:
         return reduction.settle(total)
 
     @staged
-    def join_in_warp(target: CudaTarget, partial: Lanes, distance: Lanes) -> Lanes:
-        return reduction.combine(partial, target.shuffle(partial, distance))
+    def join_in_warp(target: CudaTarget, partials: Each, distance: Lanes) -> Each:
+        return reduction.combine(partials, [target.shuffle(x, distance) for x in partials])
 
     @staged
-    def publish(target: CudaTarget, partial: Lanes, thread: Lanes) -> None:
-        for address, lanes in _shared_pieces(target, partial, thread):
-            target.store(address, partial[lanes])
+    def publish(target: CudaTarget, partials: Each, thread: Lanes) -> None:
+        for number, partial in enumerate(partials):
+            for address, lanes in _shared_pieces(target, number, partial, thread):
+                target.store(address, partial[lanes])
 
     @staged
-    def join_published(target: CudaTarget, partial: Lanes, thread: Lanes) -> Lanes:
-        pieces = _shared_pieces(target, partial, thread)
-        nbytes = min(width * partial.dtype.itemsize, VECTOR_BYTES)
-        other = [target.load(address, nbytes).view(partial.dtype) for address, _ in pieces]
-        return reduction.combine(partial, concatenate(other))
+    def join_published(target: CudaTarget, partials: Each, thread: Lanes) -> Each:
+        others = []
+        for number, partial in enumerate(partials):
+            pieces = _shared_pieces(target, number, partial, thread)
+            nbytes = min(width * partial.dtype.itemsize, VECTOR_BYTES)
+            others.append(
+                concatenate([target.load(a, nbytes).view(partial.dtype) for a, _ in pieces])
+            )
+        return reduction.combine(partials, others)
 
     @staged
     def write(
-        target: CudaTarget, table: TeamsTable, at: Operands, partial: Lanes, share: Lanes
+        target: CudaTarget, table: TeamsTable, at: Operands, partials: Each, share: Lanes
     ) -> None:
         if variant.writes_partials:
-            address = advance(at[-1], share.convert(table.count.dtype) * table.share_stride)
+            skipped = share.convert(table.count.dtype) * table.share_stride
+            results = dict(zip(_buffers(variant), partials, strict=True))
+            at = _moved(variant, at, [skipped * stride for stride in table.width_strides])
         else:
-            address, partial = at[-1], formula.finish(partial, table.count.convert(INT64))
-        packets.store(target, address, partial, variant.accesses[-1], table.width_strides[-1])
+            late = {
+                i: packets.request(
+                    target,
+                    at[i],
+                    formula.inputs[i],
+                    variant.accesses[i],
+                    (width, table.width_strides[i]),
+                )()
+                for i in formula.late
+            }
+            finished = formula.finish(partials, table.count.convert(INT64), late)
+            results = dict(enumerate(finished, len(formula.inputs)))
+        for i, result in results.items():
+            packets.store(target, at[i], result, variant.accesses[i], table.width_strides[i])
 
     @cuda.jit
     def teams(packed: Any, operands: Any) -> None:
@@ -171,13 +200,13 @@ def _head(variant: Teams, table: TeamsTable, at: Operands) -> Lanes:
     """The elements from here to the first input's next aligned packet, if packets are aligned."""
     if variant.edges != "head and tail":
         return table.count.constant(0)
-    shift = _input_dtypes(variant)[0].itemsize.bit_length() - 1
-    return -at[0].convert(table.count.dtype) >> shift & variant.depth - 1
+    shift = _storages(variant)[variant.source].raw.itemsize.bit_length() - 1
+    return -at[variant.source].convert(table.count.dtype) >> shift & variant.depth - 1
 
 
 def _request_packet(
     target: CudaTarget, variant: Teams, table: TeamsTable, at: Operands, index: Lanes
-) -> tuple[list[Pending], Lanes]:
+) -> tuple[dict[int, Pending], Lanes]:
     """The inputs' lanes, and whether the packet lies within its run."""
     nest, depth = table.reduced, variant.depth
     coordinates = coordinates_of(target, index, nest)
@@ -187,10 +216,10 @@ def _request_packet(
         head = _head(variant, table, at)
         is_whole = (coordinates[0] + 1) * depth + head <= table.run_length
         at = _along_run(variant, table, at, where(is_whole, head, head - depth))
-    lanes = []
-    for i, dtype in enumerate(_input_dtypes(variant)):
+    lanes, storages = {}, _storages(variant)
+    for i in _sources(variant):
         sides = (variant.width, table.width_strides[i]), (depth, table.depth_strides[i])
-        lanes.append(packets.request(target, at[i], dtype, variant.accesses[i], *sides))
+        lanes[i] = packets.request(target, at[i], storages[i], variant.accesses[i], *sides)
     return lanes, is_whole
 
 
@@ -223,27 +252,31 @@ def _last_row(
     return places
 
 
-def _request_element(target: CudaTarget, variant: Teams, at: Operands) -> list[Pending]:
-    return [
-        packets.request(target, address, dtype, packets.one_element(access, dtype))
-        for address, dtype, access in zip(
-            at[:-1], _input_dtypes(variant), variant.accesses, strict=False
-        )
-    ]
+def _request_element(target: CudaTarget, variant: Teams, at: Operands) -> dict[int, Pending]:
+    storages = _storages(variant)
+    accesses = [*map(packets.one_element, variant.accesses, storages)]
+    return {i: packets.request(target, at[i], storages[i], accesses[i]) for i in _sources(variant)}
 
 
-def _burst(variant: Teams, pending: Sequence[Pending], is_real: Lanes, width: int) -> Lanes:
-    reduction, raw = variant.formula.reduction, [arrive() for arrive in pending]
-    lifted = raw[0] if variant.reads_partials else variant.formula.evaluate(*raw)
-    return where(is_real, fold(lifted, reduction.combine, width), reduction.identity)
+def _burst(variant: Teams, pending: dict[int, Pending], is_real: Lanes, width: int) -> Each:
+    reductions, raw = variant.formula.reductions, packets.arrived(pending)
+    lifted = [*raw.values()] if variant.reads_partials else variant.formula.evaluate(raw)
+    bursts = reductions.fold(lifted, width)
+    return tuple(where(is_real, x, each.identity) for each, x in reductions.paired(bursts))
 
 
-def _shared_pieces(target: CudaTarget, partial: Lanes, thread: Lanes) -> list[tuple[Lanes, slice]]:
+def _side_by_side(bursts: Sequence[Each]) -> list[Lanes]:
+    return [concatenate(each) for each in zip(*bursts, strict=True)]
+
+
+def _shared_pieces(
+    target: CudaTarget, number: int, partial: Lanes, thread: Lanes
+) -> list[tuple[Lanes, slice]]:
     """Where the lanes of a thread's partial go. Like pieces lie together, in different banks."""
     nbytes = partial.width * partial.dtype.itemsize
     piece_bytes = min(nbytes, VECTOR_BYTES)
     count = piece_bytes // partial.dtype.itemsize
-    own = target.shared("partials", THREADS * nbytes) + thread.convert(INT32) * piece_bytes
+    own = target.shared(f"partials{number}", THREADS * nbytes) + thread.convert(INT32) * piece_bytes
     return [
         (own + first * partial.dtype.itemsize * THREADS, slice(first, first + count))
         for first in range(0, partial.width, count)

@@ -26,7 +26,7 @@ Tile = tuple[Operands, Lanes, Lanes]
 def build(variant: Tiled) -> Any:
     formula, width, unroll = variant.formula, variant.width, variant.unroll
     turns = variant.rows * variant.columns // (THREADS * width * unroll)
-    packet_bytes = width * formula.output.raw.itemsize
+    packet_bytes = width * formula.outputs[0].raw.itemsize
     # A warp takes a cache line of several rows, so that its lanes meet in no bank of the tile.
     beside = min(variant.columns // width, WARP, LINE_BYTES // min(packet_bytes, VECTOR_BYTES))
 
@@ -53,11 +53,12 @@ def build(variant: Tiled) -> Any:
         target: CudaTarget, table: TiledTable, tile: Tile, thread: Lanes, turn: Lanes
     ) -> None:
         def request(operand: int, row: Lanes, column: Lanes) -> Pending:
-            dtype, access = formula.inputs[operand].raw, variant.accesses[operand]
+            storage, access = formula.inputs[operand], variant.accesses[operand]
+            dtype = storage.raw
             if not variant.heights[operand]:
                 address = _global_address(variant, table, tile, operand, row, column)
                 across = (width, table.column_strides[operand])
-                return packets.request(target, address, dtype, access, across)
+                return packets.request(target, address, storage, access, across)
             first = _shared_address(target, variant, operand, row, column)
             pitch = variant.rows * dtype.itemsize
             addresses = [first + lane * pitch for lane in range(width)]
@@ -71,16 +72,16 @@ def build(variant: Tiled) -> Any:
             line, lane = _split(slot, beside)
             stretch, row = _split(line, variant.rows)
             places.append((row, (stretch * beside + lane) * width))
-        pending = [[request(i, *place) for i in range(len(formula.inputs))] for place in places]
+        pending = [{i: request(i, *place) for i in formula.early} for place in places]
         _, rows, columns = tile
         for (row, column), inputs in zip(places, pending, strict=True):
-            result = packets.evaluate(formula, inputs)
+            results = packets.evaluate(formula, inputs)
             is_real = (row.convert(rows.dtype) < rows) & (column.convert(rows.dtype) < columns)
             with target.only_if(is_real):
-                address = _global_address(variant, table, tile, -1, row, column)
-                packets.store(
-                    target, address, result, variant.accesses[-1], table.column_strides[-1]
-                )
+                for i, result in enumerate(results, len(formula.inputs)):
+                    address = _global_address(variant, table, tile, i, row, column)
+                    stride = table.column_strides[i]
+                    packets.store(target, address, result, variant.accesses[i], stride)
 
     @cuda.jit
     def tiled(packed: Any, operands: Any) -> None:
@@ -97,10 +98,10 @@ def build(variant: Tiled) -> Any:
 def _copy_to_shared(
     target: CudaTarget, variant: Tiled, table: TiledTable, tile: Tile, operand: int, thread: Lanes
 ) -> None:
-    dtype, access = variant.formula.inputs[operand].raw, variant.accesses[operand]
+    storage, access = variant.formula.inputs[operand], variant.accesses[operand]
     height = variant.heights[operand]
     slots = variant.rows * variant.columns // height
-    unroll = unroll_for(height * dtype.itemsize, min(slots // THREADS, 16))
+    unroll = unroll_for(height * storage.raw.itemsize, min(slots // THREADS, 16))
 
     def copy(slot: Lanes) -> tuple[Lanes]:
         moves = []
@@ -108,7 +109,7 @@ def _copy_to_shared(
             column, place = _split(slot + packet * THREADS, variant.rows // height)
             source = _global_address(variant, table, tile, operand, place * height, column)
             lanes = packets.request(
-                target, source, dtype, access, (height, table.row_strides[operand])
+                target, source, storage, access, (height, table.row_strides[operand])
             )
             moves.append((_shared_address(target, variant, operand, place * height, column), lanes))
         for destination, arrive in moves:

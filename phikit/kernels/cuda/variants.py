@@ -61,7 +61,7 @@ class Flat(NamedTuple):
     index_bytes: int
 
     def __str__(self) -> str:
-        kind = f"rows of {self.depth}" if self.formula.reduces_by else "flat"
+        kind = f"rows of {self.depth}" if self.formula.reductions else "flat"
         return f"{kind}{' in bands' * self.banded}, {_packets(self, self.width * self.depth)}"
 
 
@@ -127,6 +127,8 @@ class Teams(NamedTuple):
     depth: int
     unroll: int
     edges: Edges
+    source: int
+    """The input that packets are aligned in."""
     reads_partials: bool
     writes_partials: bool
     ranks: tuple[int, int]
@@ -155,6 +157,7 @@ class TeamsTable(NamedTuple):
     run_length: Word
     """Elements along the innermost reduced dim, or in the last row if that is the edge."""
     share_stride: Word
+    """In partials."""
     count: Word
     """Elements behind each result."""
 
