@@ -12,11 +12,11 @@ PEER_SLACK = 100
 """A peer may be this many times less precise than phikit promises, but never beyond 2%."""
 
 
-def is_right(case: Case, inputs: Sequence[np.ndarray], result: np.ndarray, *, peer: bool) -> bool:
+def is_right(case: Case, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], peer: bool) -> bool:
     """A peer is judged in its own result dtype, which may be narrower than NumPy's."""
-    function = getattr(np, case.op)
+    function, (result,) = getattr(np, case.op), results
     if case.op not in BINARY:
-        wide = _widened(inputs[0])
+        wide = widened(inputs[0])
         expected, scale = function(wide, axis=case.axis), None
         if case.op in ("sum", "nansum", "mean") and wide.dtype.kind in "fc":
             scale = function(np.abs(wide), axis=case.axis)
@@ -27,12 +27,25 @@ def is_right(case: Case, inputs: Sequence[np.ndarray], result: np.ndarray, *, pe
     rows = max(1, _BLOCK * len(x) // x.size)
     blocks = (slice(start, start + rows) for start in range(0, len(x), rows))
     return all(
-        _agrees(result[block], function(_widened(x[block]), _widened(y[block])), None, peer)
+        _agrees(result[block], function(widened(x[block]), widened(y[block])), None, peer)
         for block in blocks
     )
 
 
-def _widened(array: np.ndarray) -> np.ndarray:
+def all_close(results: Sequence[np.ndarray], expected: Sequence[np.ndarray], peer: bool) -> bool:
+    """For formulas, whose errors add up and cancel: relative to the largest value."""
+    for result, exact in zip(results, expected, strict=True):
+        if result.shape != exact.shape:
+            return False
+        if result.dtype.kind in "biu":
+            if not np.array_equal(result, exact):
+                return False
+        elif not _agrees(result, exact, np.abs(exact).max(), peer):
+            return False
+    return True
+
+
+def widened(array: np.ndarray) -> np.ndarray:
     return array if array.dtype.kind in "biu" else array.astype(np.result_type(array, np.float64))
 
 
@@ -46,4 +59,4 @@ def _agrees(result: np.ndarray, expected: np.ndarray, scale: np.ndarray | None, 
         tolerance = min(tolerance * PEER_SLACK, 0.02)
     scale = np.abs(expected) if scale is None else scale
     smallest = float(ml_dtypes.finfo(result.dtype).smallest_subnormal)
-    return bool(np.all(np.abs(_widened(result) - expected) <= tolerance * scale + smallest))
+    return bool(np.all(np.abs(widened(result) - expected) <= tolerance * scale + smallest))

@@ -29,6 +29,8 @@ SMALL = {"10": (10, 10), "1k": (300, 2000), "10k": (6000, 10_000)}
 LARGE = {"600k": (560_000, 800_000), "4M": (2_500_000, 5_000_000), "beyond-cache": None}
 BEYOND_CACHE_BYTES = {"cpu": (64 << 20, 96 << 20), "cuda": (256 << 20, 384 << 20)}
 """Of the first operand. Several times the last-level cache of today's desktops and GPUs."""
+PERIOD = 1_000_003
+"""Values repeat, which keeps making them quick, at a prime that lines up with no row length."""
 
 
 class View(NamedTuple):
@@ -71,7 +73,7 @@ class Case(NamedTuple):
         return self.size in SMALL
 
 
-def _split(draw: random.Random, count: int, rank: int) -> tuple[int, ...]:
+def split(draw: random.Random, count: int, rank: int) -> tuple[int, ...]:
     """Sizes of about the same order whose product is at most `count`, and nearly that."""
     sizes = []
     for left in range(rank, 1, -1):
@@ -81,7 +83,7 @@ def _split(draw: random.Random, count: int, rank: int) -> tuple[int, ...]:
 
 
 def _binary_layouts(draw: random.Random, count: int) -> dict[str, Layout]:
-    (m, n), (a, b, c) = _split(draw, count, 2), _split(draw, count, 3)
+    (m, n), (a, b, c) = split(draw, count, 2), split(draw, count, 3)
     matrix = View((m, n))
     return {
         "dense": Layout((View((count,)),) * 2),
@@ -96,7 +98,7 @@ def _binary_layouts(draw: random.Random, count: int) -> dict[str, Layout]:
 
 
 def _reduction_layouts(draw: random.Random, count: int) -> dict[str, Layout]:
-    matrix, cube = View(_split(draw, count, 2)), View(_split(draw, count, 3))
+    matrix, cube = View(split(draw, count, 2)), View(split(draw, count, 3))
     short, narrow = (draw.randint(2, min(most, count // 2)) for most in (16, 32))
     return {
         "all": Layout((View((count,)),)),
@@ -105,7 +107,7 @@ def _reduction_layouts(draw: random.Random, count: int) -> dict[str, Layout]:
         "columns": Layout((matrix,), 0),
         "tall": Layout((View((count // narrow, narrow)),), 0),
         "middle": Layout((cube,), 1),
-        "nchw": Layout((View(_split(draw, count, 4)),), (0, 2, 3)),
+        "nchw": Layout((View(split(draw, count, 4)),), (0, 2, 3)),
     }
 
 
@@ -119,25 +121,29 @@ def _makes_sense(op: str, dtype: str) -> bool:
     return dtype != "complex64" or op not in ORDERED
 
 
-def _cycle(draw: random.Random, options: list[Any]) -> Iterator[Any]:
+def cycle(draw: random.Random, options: list[Any]) -> Iterator[Any]:
     """Every option equally often, in a fresh order each time round."""
     while True:
         yield from draw.sample(options, len(options))
 
 
-def draw_cases(seed: int, device: str = "cpu") -> list[Case]:
-    """Each op and dtype once small and once large, and float32 add and sum in every way.
+def regimes(device: str) -> list[list[str]]:
+    """The small sizes and the large. On a GPU the small ones time the host."""
+    return [[*SMALL], [*LARGE]] if device == "cpu" else [["1k"], ["beyond-cache"]]
 
-    On a GPU the large cases are all beyond the cache, and the small ones time the host.
-    """
+
+def draw_count(draw: random.Random, size: str, dtype: str, device: str) -> int:
+    itemsize = pk.MetaTensor((), dtype).dtype.itemsize
+    low, high = {**SMALL, **LARGE}[size] or (n // itemsize for n in BEYOND_CACHE_BYTES[device])
+    return draw.randint(low, high)
+
+
+def draw_cases(seed: int, device: str = "cpu") -> list[Case]:
+    """Each op and dtype once small and once large, and float32 add and sum in every way."""
     draw, cases = random.Random(seed), {}
-    regimes = [[*SMALL], [*LARGE]] if device == "cpu" else [["1k"], ["beyond-cache"]]
 
     def add(op: str, dtype: str, layout: str, size: str, holder: str) -> None:
-        counts = {**SMALL, **LARGE}[size]
-        itemsize = pk.MetaTensor((), dtype).dtype.itemsize
-        low, high = counts or (n // itemsize for n in BEYOND_CACHE_BYTES[device])
-        chosen = _layouts_of(op)(draw, draw.randint(low, high))[layout]
+        chosen = _layouts_of(op)(draw, draw_count(draw, size, dtype, device))[layout]
         if any(step < 0 for view in chosen.views for step in view.steps):
             holder = "numpy"  # A tensor cannot have negative strides.
         case = Case(op, dtype, layout, size, holder, *chosen)
@@ -146,10 +152,10 @@ def draw_cases(seed: int, device: str = "cpu") -> list[Case]:
     for family in (BINARY, REDUCTIONS):
         layouts = [*_layouts_of(family[0])(draw, 1000)]
         pairs = [(op, dtype) for dtype in DTYPES for op in family if _makes_sense(op, dtype)]
-        for sizes in regimes:
+        for sizes in regimes(device):
             for layout, size in ((layout, size) for layout in layouts for size in sizes):
                 add(family[0], "float32", layout, size, "numpy")
-            choices = [_cycle(draw, each) for each in (layouts, sizes, ["numpy", "numpy", "torch"])]
+            choices = [cycle(draw, each) for each in (layouts, sizes, ["numpy", "numpy", "torch"])]
             for op, dtype in pairs:
                 add(op, dtype, *map(next, choices))
     return list(cases.values())
@@ -159,8 +165,7 @@ def base_arrays(case: Case) -> list[np.ndarray]:
     """Values on which no op overflows, divides by zero or can stop early."""
     dtype, arrays = np.dtype(case.dtype), []
     for index, view in enumerate(case.views):
-        # A prime period keeps this quick, and lines up with no row length or branch predictor.
-        rng, count = np.random.default_rng(index), min(math.prod(view.base), 1_000_003)
+        rng, count = np.random.default_rng(index), min(math.prod(view.base), PERIOD)
         values = _values(rng, case.op, dtype, count, is_second=index == 1).astype(dtype)
         arrays.append(np.resize(values, view.base))
     return arrays

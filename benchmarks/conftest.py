@@ -2,14 +2,23 @@
 
 import pytest
 
-from benchmarks.cases import Case, draw_cases
+from benchmarks.cases import Case
 from benchmarks.machine import DeviceClock
+from benchmarks.suites import SUITES
+from benchmarks.turns import Turns
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--suite", choices=SUITES, default="ops")
     parser.addoption("--seed", type=int, default=0, help="draws the shapes and the combinations")
     parser.addoption("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.addoption("--library", action="append", help="phikit and numpy unless given")
+    parser.addoption("--library", action="append", help="phikit and its first peer unless given")
+    parser.addoption("--attempts", type=int, default=1, help="times that each case is timed")
+
+
+@pytest.fixture
+def turns(pytestconfig: pytest.Config) -> Turns:
+    return pytestconfig.pluginmanager.get_plugin("turns") or Turns()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -17,11 +26,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     clock = DeviceClock() if option.device == "cuda" else None
 
     def mark(case: Case) -> pytest.MarkDecorator:
-        timing = {"max_time": 0.01, "min_time": 5e-5} if case.is_small else {"max_time": 0.08}
+        timing = {"max_time": 0.003, "min_time": 5e-5} if case.is_small else {"max_time": 0.02}
         if clock and not case.is_small:
-            timing = {"max_time": 0.02, "min_time": 0.004, "timer": clock}
-        return pytest.mark.benchmark(group=case.name, min_rounds=5, disable_gc=True, **timing)
+            timing = {"max_time": 0.012, "min_time": 0.004, "timer": clock}
+        return pytest.mark.benchmark(group=case.name, min_rounds=3, disable_gc=True, **timing)
 
-    cases = draw_cases(option.seed, option.device)
+    suite = SUITES[option.suite]
+    cases = suite.draw(option.seed, option.device)
     metafunc.parametrize("case", [pytest.param(c, id=c.name, marks=mark(c)) for c in cases])
-    metafunc.parametrize("library", option.library or ["phikit", "numpy"])
+    metafunc.parametrize("library", option.library or [*suite.libraries[option.device]][:2])
+    metafunc.parametrize("attempt", range(option.attempts))

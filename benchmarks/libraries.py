@@ -24,7 +24,7 @@ def _bound(function: Any, case: Case, arrays: Sequence[Any]) -> Callable[[], Any
     return functools.partial(function, *arrays, *([] if case.axis is None else [case.axis]))
 
 
-def _arrays(case: Case, bases: Sequence[np.ndarray], device: str) -> list[Any]:
+def arrays_of(case: Case, bases: Sequence[np.ndarray], device: str) -> list[Any]:
     if device == "cuda":
         bases = [importlib.import_module("cupy").asarray(base) for base in bases]
     return [view.of(base) for view, base in zip(case.views, bases, strict=True)]
@@ -46,13 +46,17 @@ def _tensor_view(view: View, tensor: Any) -> Any:
     return tensor.permute(view.order) if view.order else tensor
 
 
-def _tensors(case: Case, bases: Sequence[np.ndarray], device: str) -> list[Any]:
-    # Cloned, so that they are aligned as PyTorch's own are.
-    tensors = [_as_tensor(base).to(device, copy=True) for base in bases]
+def tensors_of(case: Case, bases: Sequence[np.ndarray], device: str) -> list[Any]:
+    tensors = _base_tensors(case, bases, device)
     return [_tensor_view(view, tensor) for view, tensor in zip(case.views, tensors, strict=True)]
 
 
-def _from_tensor(tensor: Any) -> np.ndarray:
+def _base_tensors(case: Case, bases: Sequence[np.ndarray], device: str) -> list[Any]:
+    """In memory that the case's holder allocated, and so with that library's alignment."""
+    return [_as_tensor(base).to(device, copy=case.holder == "torch") for base in bases]
+
+
+def from_tensor(tensor: Any) -> np.ndarray:
     import torch
 
     if tensor.dtype == torch.bfloat16:
@@ -63,26 +67,26 @@ def _from_tensor(tensor: Any) -> np.ndarray:
 def phikit(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
     function = getattr(pk, case.op)
     if case.holder == "torch":
-        return Timed(_bound(function, case, _tensors(case, bases, device)), _from_tensor)
+        return Timed(_bound(function, case, tensors_of(case, bases, device)), from_tensor)
     to_numpy = np.asarray if device == "cpu" else pk.to_host
-    return Timed(_bound(function, case, _arrays(case, bases, device)), to_numpy)
+    return Timed(_bound(function, case, arrays_of(case, bases, device)), to_numpy)
 
 
 def numpy(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
     method = {"amax": "max", "amin": "min"}.get(case.op, case.op)
     function = getattr(np.ndarray, method, None) or getattr(np, case.op)
     if case.holder == "numpy":
-        return Timed(_bound(function, case, _arrays(case, bases, device)), np.asarray)
+        return Timed(_bound(function, case, arrays_of(case, bases, device)), np.asarray)
     # The user has tensors and wants one back. Neither conversion copies.
-    tensors, axis = _tensors(case, bases, device), [] if case.axis is None else [case.axis]
-    view = _from_tensor if case.dtype == "bfloat16" else type(tensors[0]).numpy
-    return Timed(lambda: _as_tensor(np.asarray(function(*map(view, tensors), *axis))), _from_tensor)
+    tensors, axis = tensors_of(case, bases, device), [] if case.axis is None else [case.axis]
+    view = from_tensor if case.dtype == "bfloat16" else type(tensors[0]).numpy
+    return Timed(lambda: _as_tensor(np.asarray(function(*map(view, tensors), *axis))), from_tensor)
 
 
 def cupy(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
     module = importlib.import_module("cupy")
     function = getattr(module, "power" if case.op == "pow" else case.op)
-    return Timed(_bound(function, case, _arrays(case, bases, device)), module.asnumpy)
+    return Timed(_bound(function, case, arrays_of(case, bases, device)), module.asnumpy)
 
 
 def torch(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
@@ -92,13 +96,13 @@ def torch(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
         name = {"max": "amax", "min": "amin"}.get(name, name)
     function = getattr(module, name)
     if name == "prod" and isinstance(case.axis, tuple):
-        (x,) = _tensors(case, bases, device)
+        (x,) = tensors_of(case, bases, device)
         dims = case.axis[::-1]
-        return Timed(lambda: functools.reduce(function, dims, x), _from_tensor)
+        return Timed(lambda: functools.reduce(function, dims, x), from_tensor)
     if case.layout == "reversed":
-        x, y = (_as_tensor(base).to(device, copy=True) for base in bases)
-        return Timed(lambda: function(_tensor_view(case.views[0], x), y), _from_tensor)
-    return Timed(_bound(function, case, _tensors(case, bases, device)), _from_tensor)
+        x, y = _base_tensors(case, bases, device)
+        return Timed(lambda: function(_tensor_view(case.views[0], x), y), from_tensor)
+    return Timed(_bound(function, case, tensors_of(case, bases, device)), from_tensor)
 
 
 def jax(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:

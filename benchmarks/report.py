@@ -29,12 +29,13 @@ class Row(NamedTuple):
 
 
 def read_rows(cases: Sequence[Case], files: Iterable[Path], bandwidth: float) -> list[Row]:
-    """A row for each case that phikit ran, from pytest-benchmark's JSON files."""
+    """A row for each case that phikit ran, from the best median of each library's attempts."""
     runs: dict[str, dict[str, dict]] = defaultdict(dict)
     for file in files:
         for run in json.loads(file.read_text())["benchmarks"]:
-            info = run["extra_info"]
-            runs[info["case"]][info["library"]] = {**info, "seconds": run["stats"]["median"]}
+            info, seconds = run["extra_info"], run["stats"]["median"]
+            best = runs[info["case"]].setdefault(info["library"], {**info, "seconds": seconds})
+            best["seconds"] = min(best["seconds"], seconds)
     rows = []
     for case in cases:
         if ours := runs[case.name].pop("phikit", None):
@@ -50,37 +51,38 @@ def _table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in cells)
 
 
-def _ratios(rows: Iterable[Row], peer: str | None = None) -> list[float]:
-    if peer:
-        return [row.peers[peer] / row.seconds for row in rows if peer in row.peers]
-    return [row.ratio for row in rows if row.peers]
+def _ratios(rows: Iterable[Row], peers: Sequence[str] = ()) -> list[float]:
+    """To the fastest of these peers on each case, or of all."""
+    times = [[t / row.seconds for p, t in row.peers.items() if p in peers or not peers] for row in rows]
+    return [min(each) for each in times if each]
 
 
 def _summed_up(ratios: Sequence[float]) -> str:
     return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
 
 
-def _by_regime(rows: Sequence[Row], peer: str | None = None) -> list[str]:
+def _by_regime(rows: Sequence[Row], peers: Sequence[str] = ()) -> list[str]:
     regimes = ([row for row in rows if row.case.is_small == small] for small in (False, True))
-    return [_summed_up(_ratios(regime, peer)) for regime in regimes]
+    return [_summed_up(_ratios(regime, peers)) for regime in (*regimes, rows)]
 
 
 def _grouped(rows: Sequence[Row], title: str, key: Callable[[Row], str]) -> str:
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
-    return _table([title, "large", "small"], ([k, *_by_regime(v)] for k, v in groups.items()))
+    return _table([title, "large", "small", "both"], ([k, *_by_regime(v)] for k, v in groups.items()))
 
 
-def summary(rows: Sequence[Row]) -> str:
+def summary(rows: Sequence[Row], peer_groups: Sequence[Sequence[str]]) -> str:
     peers = sorted({peer for row in rows for peer in row.peers})
     overall = [["the fastest on each case", *_by_regime(rows)]]
-    overall += [[peer, *_by_regime(rows, peer)] for peer in peers]
+    groups = [*peer_groups, *([peer] for peer in peers)]
+    overall += [[" or ".join(group), *_by_regime(rows, group)] for group in groups]
     losses = sorted((row for row in rows if row.peers and row.ratio < 0.95), key=lambda r: r.ratio)
     return "\n".join(
         [
             f"{len(rows)} cases. Peer's time over phikit's: geometric mean (worst case).\n",
-            _table(["peer", "large", "small"], overall),
+            _table(["peer", "large", "small", "both"], overall),
             *(
                 _grouped(rows, field, lambda row, field=field: getattr(row.case, field))
                 for field in ("op", "dtype", "layout", "size", "holder")
@@ -112,7 +114,7 @@ def plot(rows: Sequence[Row], title: str, path: Path) -> None:
 
     rows = [row for row in rows if row.peers]
     ops = list(dict.fromkeys(row.case.op for row in rows))
-    figure = Figure(figsize=(11, 5.5), layout="constrained")
+    figure = Figure(figsize=(11, max(5.5, len(ops) / 6)), layout="constrained")
     by_op, by_share = figure.subplots(1, 2)
     for is_small, label, shift in ((False, "large", -0.15), (True, "small", 0.15)):
         chosen = [row for row in rows if row.case.is_small == is_small]

@@ -1,37 +1,47 @@
 """Every case on every chosen library, through its public API, with the result checked."""
 
+import functools
+
 import numpy as np
 import pytest
 
-from benchmarks.answers import is_right
-from benchmarks.cases import base_arrays
-from benchmarks.libraries import LIBRARIES
+from benchmarks.suites import SUITES
 
 
-def test_op(benchmark, pytestconfig, case, library):
-    device, is_peer = pytestconfig.option.device, library != "phikit"
-    bases = base_arrays(case)
+def test_case(benchmark, pytestconfig, turns, case, library, attempt):
+    call, facts = prepare(pytestconfig.option.suite, pytestconfig.option.device, case, library)
+    with turns.alone():
+        if isinstance(facts, Exception):
+            if library == "phikit":
+                raise facts
+            pytest.skip(f"{library} cannot: {type(facts).__name__}")
+        assert facts["right"] or library != "phikit"
+        benchmark.extra_info.update(facts, case=case.name, library=library)
+        if facts["right"]:
+            benchmark(call)
+        else:
+            benchmark.pedantic(call)
+
+
+@functools.lru_cache(maxsize=1)
+def prepare(suite_name, device, case, library):
+    """An error is handed back, since the other processes still wait for this one's turn."""
+    suite = SUITES[suite_name]
     try:
-        timed = LIBRARIES[device][library](case, bases, device)
-        for _ in range(3):  # Compiling, and caches of every kind, are not what is timed here.
-            result = timed.call()
+        bases = suite.base_arrays(case)
+        timed = suite.libraries[device][library](case, bases, device)
+        returned = timed.call()
+        if library == "phikit":  # What is checked and timed is a repeated call.
+            returned = [timed.call() for _ in range(3)][-1]
+        results = [timed.to_numpy(x) for x in (returned if type(returned) is tuple else [returned])]
+        inputs = [view.of(base) for view, base in zip(case.views, bases, strict=True)]
+        right = suite.is_right(case, inputs, results, library != "phikit")
     except Exception as error:
-        if not is_peer:
-            raise
-        pytest.skip(f"{library} cannot: {type(error).__name__}")
-    result = timed.to_numpy(result)
-    inputs = [view.of(base) for view, base in zip(case.views, bases, strict=True)]
-    right = is_right(case, inputs, result, peer=is_peer)
-    assert right or is_peer
-    moved = result.nbytes + sum(map(_bytes_touched, inputs))
-    benchmark.extra_info.update(case=case.name, library=library, right=right, bytes=moved)
-    del result
-    if right:
-        benchmark(timed.call)
-    else:
-        benchmark.pedantic(timed.call)
+        return None, error
+    moved = sum(result.nbytes for result in results) + sum(map(bytes_touched, inputs))
+    return timed.call, {"right": right, "bytes": moved}
 
 
-def _bytes_touched(array):
+def bytes_touched(array):
     """Memory moves whole cache lines, so the gaps of a small step count too."""
     return array.size * min(64, max(array.itemsize, int(np.abs(array.strides).min())))

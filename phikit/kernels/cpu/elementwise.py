@@ -10,7 +10,8 @@ from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.nests import Addresses
 from phikit.kernels.cpu.target import WORD, CpuTarget, stager
 from phikit.kernels.cpu.variants import LINE_BYTES, STATUS, Elementwise
-from phikit.kernels.lanes import Lanes, repeat_while, where
+from phikit.kernels.formula import Formula
+from phikit.kernels.lanes import Lanes, concatenate, repeat_while, where
 
 Strides = tuple[Addresses, Addresses, Addresses]
 """Along columns, rows and planes."""
@@ -83,7 +84,7 @@ def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int
                 i: patches.load(target if i in tiled else target.memory_of(storage), *places[i])
                 for i, storage in enumerate(formula.inputs)
             }
-            for result, output in zip(formula.evaluate(raw), places[first_output:], strict=True):
+            for result, output in zip(_evaluate(formula, raw), places[first_output:], strict=True):
                 if streams:
                     target.store_or_stream(output.address, result, *streams)
                 else:
@@ -149,6 +150,19 @@ def build(variant: Elementwise, processor: Processor) -> Callable[[int, int, int
         return 0
 
     return kernel
+
+
+def _evaluate(formula: Formula, raw: dict[int, Lanes]) -> list[Lanes]:
+    """In pieces whose width is a power of two. LLVM takes the masks of others apart bit by bit."""
+    width = raw[0].width
+    piece = width & -width
+    if piece < 8:
+        piece = min(1 << (width - 1).bit_length(), 16)
+    pieces = []
+    for first in range(0, width, piece):
+        lanes = [min(lane, width - 1) for lane in range(first, first + piece)]
+        pieces.append(formula.evaluate({index: x.pick(lanes) for index, x in raw.items()}))
+    return [concatenate(results)[:width] for results in zip(*pieces, strict=True)]
 
 
 def _skip(target: CpuTarget, *arguments: Any) -> None:

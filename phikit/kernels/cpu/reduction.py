@@ -10,13 +10,15 @@ from phikit.kernels.cpu import nests, patches
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.nests import Addresses
 from phikit.kernels.cpu.target import WORD, CpuTarget, stager
-from phikit.kernels.cpu.variants import BUFFER_BYTES, SCRATCH, Reduction, Splits
+from phikit.kernels.cpu.variants import BUFFER_BYTES, LINE_BYTES, SCRATCH, SHORT, Reduction, Splits
 from phikit.kernels.lanes import Lanes, repeat_while, where
 from phikit.kernels.scalar.reductions import Total
 from phikit.kernels.siblings import Each
 
 Strides = tuple[Addresses, Addresses, Addresses]
 """Across, along the walk, and along the short dim."""
+
+PREFETCH_BYTES = 2 << 10
 
 
 def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, int], int]:
@@ -212,6 +214,20 @@ def _keep_from(variant: Reduction, bursts: Each, positions: list[int], first: La
     return tuple(patches.keep_from(x, positions, first, each.identity) for each, x in pairs)
 
 
+def _prefetch(
+    target: CpuTarget, address: Lanes, itemsize: int, walk: patches.Axis, across: patches.Axis
+) -> None:
+    """The processor's own prefetcher stops at each page, and loses track of close rows."""
+    if walk.step == across.size:
+        for line in range(0, walk.size * across.size * itemsize, LINE_BYTES):
+            target.prefetch(address + PREFETCH_BYTES + line)
+    elif across.step == 1 and across.size >= SHORT:
+        with target.builder.if_then((walk.stride <= PREFETCH_BYTES // 2).value):
+            for row in range(2 * walk.size, 3 * walk.size):
+                for line in range(0, across.size * itemsize, LINE_BYTES):
+                    target.prefetch(address + walk.stride * row + line)
+
+
 def _load_burst(
     target: CpuTarget,
     variant: Reduction,
@@ -235,6 +251,8 @@ def _load_burst(
             )
             address = at[index] + across.stride * left + walk.stride * step + inner.stride * first
             sides = (walk, across) if short == 1 else (walk if steps > 1 else across, inner)
+            if steps > variant.walk and not storage.counts:
+                _prefetch(target, address, storage.dtype.itemsize, walk, across)
             raw[index] = patches.load(target.memory_of(storage), address, storage.raw, *sides)
         return formula.evaluate(raw)
 

@@ -24,8 +24,8 @@ from phikit.kernels.layout import Dim, Layout, simplify
 TASK_NANOSECONDS = 4000
 RUN_BYTES = 8 << 10
 """A stretch of memory long enough for the prefetcher to pay off."""
-STREAMED_BYTES = 16 << 20
-"""An output this large would be out of the caches by the time it is read."""
+STREAMED_BYTES = 56 << 20
+"""A call that moves this much has pushed its own output out of the caches by the time it ends."""
 LONG_FORMULA = 8
 """Instructions, beyond which unrolling in full would only run out of registers."""
 MAX_SPLIT_TASKS = 128
@@ -108,6 +108,10 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     if not whole_rows and not is_gathered and all(step[1] == 1 for step in steps[inputs:]):
         wide = max(2 * width, LINE_BYTES // min(sizes[inputs:]))
     count = math.prod([dim.size for dim in dims])
+    footprint = sum(
+        size * math.prod([dim.size for dim in dims if dim.strides[operand]])
+        for operand, size in enumerate(sizes)
+    ) if count * sum(sizes) >= STREAMED_BYTES else 0
     cuts = [
         cut(columns, longest_row, 2 * SHORT if tile else wide or width),
         cut(rows, most_rows, SHORT if tile else height),
@@ -116,7 +120,7 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     ]
     return Schedule(
         Elementwise(formula, height, width, tuple(steps), wide, whole_rows, tile),
-        [*layout.offsets, count * sum(sizes[inputs:]) >= STREAMED_BYTES, *nest(cuts)],
+        [*layout.offsets, footprint >= STREAMED_BYTES, *nest(cuts)],
         math.prod([each.blocks for each in cuts]),
         count * element_time,
     )
@@ -166,8 +170,9 @@ def _reduction(formula: Formula, layout: Layout, itemsize: int, may_split: bool)
         length = per_task // (short.size * variant.across)
         width = max(width, run // max(walked.size, 1))
     else:
+        # Narrow rows lie close together, and many of them make a segment.
         width = max(width, run)
-        length = max(stride, run // min(width, across.size))
+        length = max(stride, 2 * run // min(width, across.size))
     segment_cuts = [cut(walked, length, stride), *(cut(dim, 1) for dim in reduced[1:])]
     segments = math.prod([each.blocks for each in segment_cuts])
     partial_bytes = sum(formula.reductions.partial_sizes) * variant.across

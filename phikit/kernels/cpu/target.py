@@ -80,6 +80,13 @@ class CpuTarget(Target):
             with no:
                 self.store(address, x)
 
+    def prefetch(self, address: Lanes) -> None:
+        """A hint, which is harmless at any address."""
+        int32, pointer = ir.IntType(32), self.pointer(address, ir.IntType(8))
+        function = self.declare("llvm.prefetch.p0", ir.VoidType(), [pointer.type, *[int32] * 3])
+        # For a read, of data, into every level of cache.
+        self.builder.call(function, [pointer, int32(0), int32(3), int32(1)])
+
     def word(self, table: Lanes, index: int | Lanes) -> Lanes:
         return self.load(table + index * WORD, INT64)
 

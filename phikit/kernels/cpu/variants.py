@@ -46,7 +46,8 @@ class Elementwise(NamedTuple):
     """The largest block, if the operands with a row step of 1 are transposed through a buffer."""
 
     def __str__(self) -> str:
-        return f"{'tiled ' * bool(self.tile)}elementwise, {self.rows}x{self.wide or self.columns} lanes"
+        lanes = f"{self.rows}x{self.wide or self.columns}"
+        return f"{'tiled ' * bool(self.tile)}elementwise, {lanes} lanes"
 
 
 class Reduction(NamedTuple):
