@@ -1,19 +1,12 @@
 """Times phikit and its peers, each in a process of its own, and reports the ratios."""
 
 import argparse
-import multiprocessing
-import os
 import sys
-from collections.abc import Sequence
-from multiprocessing import connection
 from pathlib import Path
-from typing import Any
-
-import pytest
 
 from benchmarks import machine, report
 from benchmarks.suites import SUITES
-from benchmarks.turns import Turns
+from benchmarks.turns import run_in_turns
 
 
 def main() -> int:
@@ -32,10 +25,14 @@ def main() -> int:
 
     files = {name: folder / f"{name}.json" for name in options.libraries or suite.libraries[device]}
     common = [str(Path(__file__).parent), "-k", options.k, "-q", "--disable-warnings"]
-    common += [f"--{name}={getattr(options, name)}" for name in ("suite", "seed", "device", "attempts")]
+    common += [
+        f"--{name}={getattr(options, name)}" for name in ("suite", "seed", "device", "attempts")
+    ]
     common += ["--benchmark-quiet", "-p", "no:cacheprovider"]
-    runs = [[*common, f"--library={name}", f"--benchmark-json={file}"] for name, file in files.items()]
-    if not _run_in_turns(runs):
+    runs = [
+        [*common, f"--library={name}", f"--benchmark-json={file}"] for name, file in files.items()
+    ]
+    if not run_in_turns(runs):
         return 1
 
     bandwidth = machine.bandwidth(device)
@@ -46,29 +43,6 @@ def main() -> int:
     report.plot(rows, title, folder / "report.png")
     print(f"{summary}\nEvery case, and the plot, are in {folder}")
     return 0
-
-
-def _run_in_turns(runs: Sequence[list[str]]) -> bool:
-    context = multiprocessing.get_context("spawn")
-    barrier = context.Barrier(len(runs))
-    processes = [
-        context.Process(target=_run_pytest, args=(arguments, barrier, place))
-        for place, arguments in enumerate(runs)
-    ]
-    for process in processes:
-        process.start()
-    connection.wait([process.sentinel for process in processes])
-    barrier.abort()  # Either all are done with it, or one has died and would be waited for.
-    for process in processes:
-        process.join()
-    return not any(process.exitcode for process in processes)
-
-
-def _run_pytest(arguments: list[str], barrier: Any, place: int) -> None:
-    plugins = [Turns(barrier, place)]
-    if place:  # One line of progress will do.
-        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
-    sys.exit(pytest.main(arguments, plugins=plugins))
 
 
 if __name__ == "__main__":

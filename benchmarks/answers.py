@@ -12,7 +12,9 @@ PEER_SLACK = 100
 """A peer may be this many times less precise than phikit promises, but never beyond 2%."""
 
 
-def is_right(case: Case, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], peer: bool) -> bool:
+def is_right(
+    case: Case, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], peer: bool
+) -> bool:
     """A peer is judged in its own result dtype, which may be narrower than NumPy's."""
     function, (result,) = getattr(np, case.op), results
     if case.op not in BINARY:

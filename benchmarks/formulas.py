@@ -5,7 +5,7 @@ import importlib
 import math
 import random
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,87 +15,103 @@ from benchmarks import answers, cases
 from benchmarks.cases import Case, View
 from benchmarks.libraries import Timed, arrays_of, from_tensor, tensors_of
 
+xp: Any = np
+"""The formulas' library. Each peer gets copies of them with its own in this place."""
+
 FORMULAS: dict[str, tuple[str, Callable[..., Any]]] = {}
+
+_VALUES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
+    "M": lambda rng, count: rng.standard_normal(count),  # A matrix, as are all but the next.
+    "V": lambda rng, count: rng.standard_normal(count),  # A vector, one for each column.
+    "P": lambda rng, count: rng.uniform(0.1, 0.9, count),  # Probabilities.
+    "G": lambda rng, count: rng.uniform(1.1, 20, count),  # Greater than 1.
+    "W": lambda rng, count: rng.random(count) < 0.7,  # Weights of 0 or 1.
+    "B": lambda rng, count: rng.random(count) < 0.7,  # Bools.
+    "I": lambda rng, count: rng.integers(-1000, 1000, count),  # Integers.
+}
 
 
 def formula(operands: str) -> Callable[[Any], None]:
-    """A letter for each operand: a Matrix, a Positive one, a row Vector, or a Boolean matrix."""
+    """`operands` has a letter of `_VALUES` for each."""
     return lambda function: FORMULAS.update({function.__name__: (operands, function)})
 
 
 @formula("MM")
-def squared_distance(xp: Any, x: Any, y: Any) -> Any:
+def squared_distance(x: Any, y: Any) -> Any:
     return xp.sum((x - y) ** 2, axis=1)
 
 
 @formula("MM")
-def axpby(xp: Any, x: Any, y: Any) -> Any:
+def axpby(x: Any, y: Any) -> Any:
     return 1.5 * x + 0.25 * y
 
 
 @formula("M")
-def softmax(xp: Any, x: Any) -> Any:
+def softmax(x: Any) -> Any:
     powers = xp.exp(x - xp.amax(x, axis=1, keepdims=True))
     return powers / xp.sum(powers, axis=1, keepdims=True)
 
 
 @formula("MV")
-def rms_norm(xp: Any, x: Any, weight: Any) -> Any:
+def rms_norm(x: Any, weight: Any) -> Any:
     return x * (1 / xp.sqrt(xp.mean(x * x, axis=1, keepdims=True) + 1e-6)) * weight
 
 
 @formula("MVV")
-def layer_norm(xp: Any, x: Any, weight: Any, bias: Any) -> Any:
+def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     centred = x - xp.mean(x, axis=1, keepdims=True)
     variance = xp.mean(centred * centred, axis=1, keepdims=True)
     return centred * (1 / xp.sqrt(variance + 1e-5)) * weight + bias
 
 
 @formula("M")
-def column_variance(xp: Any, x: Any) -> Any:
+def column_variance(x: Any) -> Any:
     return xp.mean((x - xp.mean(x, axis=0)) ** 2, axis=0)
 
 
 @formula("MV")
-def bias_gelu(xp: Any, x: Any, bias: Any) -> Any:
+def bias_gelu(x: Any, bias: Any) -> Any:
     z = x + bias
     return 0.5 * z * (1 + xp.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z)))
 
 
-@formula("PB")
-def masked_mean(xp: Any, x: Any, mask: Any) -> Any:
-    ones = xp.where(mask, x * 0 + 1, 0)
-    return xp.sum(xp.where(mask, x, 0), axis=1) / (xp.sum(ones, axis=1) + 1e-6)
+@formula("PW")
+def masked_mean(x: Any, mask: Any) -> Any:
+    return xp.sum(x * mask, axis=1) / (xp.sum(mask, axis=1) + 1e-6)
 
 
 @formula("MMMP")
-def adam_step(xp: Any, weight: Any, gradient: Any, mean: Any, square: Any) -> Any:
+def adam_step(weight: Any, gradient: Any, mean: Any, square: Any) -> Any:
     mean = 0.9 * mean + 0.1 * gradient
     square = 0.999 * square + 0.001 * gradient * gradient
     return weight - 1e-3 * mean / (xp.sqrt(square) + 1e-8), mean, square
 
 
 @formula("PP")
-def cosine_similarity(xp: Any, x: Any, y: Any) -> Any:
+def cosine_similarity(x: Any, y: Any) -> Any:
     return xp.sum(x * y, axis=1) / xp.sqrt(xp.sum(x * x, axis=1) * xp.sum(y * y, axis=1))
 
 
 @formula("MP")
-def cross_entropy(xp: Any, logits: Any, weights: Any) -> Any:
+def cross_entropy(logits: Any, weights: Any) -> Any:
     shifted = logits - xp.amax(logits, axis=1, keepdims=True)
     log_total = xp.log(xp.sum(xp.exp(shifted), axis=1, keepdims=True))
     return xp.sum(weights * (log_total - shifted), axis=1)
 
 
 @formula("MM")
-def huber_loss(xp: Any, x: Any, y: Any) -> Any:
+def huber_loss(x: Any, y: Any) -> Any:
     error = xp.abs(x - y)
     return xp.mean(xp.where(error < 1, 0.5 * error * error, error - 0.5))
 
 
 @formula("MM")
-def gated_silu(xp: Any, x: Any, gate: Any) -> Any:
+def gated_silu(x: Any, gate: Any) -> Any:
     return x * gate / (1 + xp.exp(-gate))
+
+
+def _written_for(library: Any, case: Case) -> Callable[..., Any]:
+    return FunctionType(FORMULAS[case.op][1].__code__, {"xp": library, "math": math})
 
 
 def views_of(operands: str, shape: tuple[int, ...], layout: str) -> tuple[View, ...]:
@@ -104,7 +120,7 @@ def views_of(operands: str, shape: tuple[int, ...], layout: str) -> tuple[View, 
 
 
 def draw_cases(seed: int, device: str) -> list[Case]:
-    """Each formula on half of the mixes of dtype, layout and size, as compiling for peers is slow."""
+    """Each formula on half the mixes of dtype, layout and size, as the peers compile slowly."""
     draw, drawn = random.Random(seed), []
     sizes = [cases.cycle(draw, regime) for regime in cases.regimes(device)]
     holders = cases.cycle(draw, ["numpy", "numpy", "torch"])
@@ -123,13 +139,10 @@ def arrays_for(operands: str, case: Case) -> list[np.ndarray]:
     arrays = []
     for index, (letter, view) in enumerate(zip(operands, case.views, strict=True)):
         rng, count = np.random.default_rng(index), min(math.prod(view.base), cases.PERIOD)
-        values = {
-            "P": lambda n, rng=rng: rng.uniform(0.1, 0.9, n),
-            "G": lambda n, rng=rng: rng.uniform(1.1, 20, n),
-            "B": lambda n, rng=rng: rng.random(n) < 0.7,
-            "I": lambda n, rng=rng: rng.integers(-1000, 1000, n),
-        }.get(letter, rng.standard_normal)(count)
-        dtype = {"B": "bool", "I": "int32"}.get(letter, case.dtype)
+        values, dtype = (
+            _VALUES[letter](rng, count),
+            {"B": "bool", "I": "int32"}.get(letter, case.dtype),
+        )
         arrays.append(np.resize(values.astype(dtype), view.base))
     return arrays
 
@@ -141,44 +154,45 @@ def base_arrays(case: Case) -> list[np.ndarray]:
 def is_right(
     case: Case, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], peer: bool
 ) -> bool:
-    expected = FORMULAS[case.op][1](np, *map(answers.widened, inputs))
+    expected = FORMULAS[case.op][1](*map(answers.widened, inputs))
     return answers.all_close(results, expected if type(expected) is tuple else [expected], peer)
 
 
 def phikit(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
-    fused = pk.fuse(FORMULAS[case.op][1])
+    fused = pk.fuse(_written_for(pk, case))
     if case.holder == "torch":
-        return Timed(functools.partial(fused, pk, *tensors_of(case, bases, device)), from_tensor)
-    return Timed(functools.partial(fused, pk, *arrays_of(case, bases, device)), pk.to_host)
+        return Timed(functools.partial(fused, *tensors_of(case, bases, device)), from_tensor)
+    return Timed(functools.partial(fused, *arrays_of(case, bases, device)), pk.to_host)
 
 
 def numpy(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
-    # The methods are quicker than the functions, and exist on every result but a scalar.
+    # The methods are quicker than the functions.
     methods = {"sum": np.ndarray.sum, "mean": np.ndarray.mean, "amax": np.ndarray.max}
-    xp = SimpleNamespace(**vars(np) | methods)
-    call = functools.partial(FORMULAS[case.op][1], xp, *arrays_of(case, bases, device))
-    return Timed(call, np.asarray)
+    function = _written_for(SimpleNamespace(**vars(np) | methods), case)
+    return Timed(functools.partial(function, *arrays_of(case, bases, device)), np.asarray)
 
 
 def cupy(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
-    xp = importlib.import_module("cupy")
-    return Timed(functools.partial(FORMULAS[case.op][1], xp, *arrays_of(case, bases, device)), xp.asnumpy)
+    function = _written_for(importlib.import_module("cupy"), case)
+    return Timed(functools.partial(function, *arrays_of(case, bases, device)), pk.to_host)
 
 
 def torch(case: Case, bases: Sequence[np.ndarray], device: str, *, compiled: bool = False) -> Timed:
-    xp, function = importlib.import_module("torch"), FORMULAS[case.op][1]
+    module = importlib.import_module("torch")
+    function = _written_for(module, case)
     if compiled:
-        xp.compiler.reset()
-        function = xp.compile(function, dynamic=False, fullgraph=True)
-    return Timed(functools.partial(function, xp, *tensors_of(case, bases, device)), from_tensor)
+        module.compiler.reset()
+        function = module.compile(function, dynamic=False, fullgraph=True)
+    return Timed(functools.partial(function, *tensors_of(case, bases, device)), from_tensor)
 
 
 def jax(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
-    module, function = importlib.import_module("jax"), FORMULAS[case.op][1]
+    module = importlib.import_module("jax")
+    function = _written_for(module.numpy, case)
 
     @module.jit
     def jitted(*arrays: Any) -> Any:
-        results = function(module.numpy, *map(View.of, case.views, arrays))
+        results = function(*map(View.of, case.views, arrays))
         # JAX's results are row-major. Transposed back, they are free to follow the inputs.
         return module.tree.map(lambda x: x.T, results) if case.layout == "transposed" else results
 

@@ -53,7 +53,9 @@ def _table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
 
 def _ratios(rows: Iterable[Row], peers: Sequence[str] = ()) -> list[float]:
     """To the fastest of these peers on each case, or of all."""
-    times = [[t / row.seconds for p, t in row.peers.items() if p in peers or not peers] for row in rows]
+    times = [
+        [t / row.seconds for p, t in row.peers.items() if p in peers or not peers] for row in rows
+    ]
     return [min(each) for each in times if each]
 
 
@@ -70,7 +72,9 @@ def _grouped(rows: Sequence[Row], title: str, key: Callable[[Row], str]) -> str:
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
-    return _table([title, "large", "small", "both"], ([k, *_by_regime(v)] for k, v in groups.items()))
+    return _table(
+        [title, "large", "small", "both"], ([k, *_by_regime(v)] for k, v in groups.items())
+    )
 
 
 def summary(rows: Sequence[Row], peer_groups: Sequence[Sequence[str]]) -> str:
