@@ -23,7 +23,7 @@ from phikit.kernels.lanes import Lanes, where
 
 def build(variant: Flat) -> Any:
     width, unroll = variant.width, variant.unroll
-    edge_accesses = tuple(map(packets.one_element, variant.accesses, variant.formula.storages))
+    edge_accesses = tuple(map(packets.one_element, variant.accesses, variant.job.storages))
     one_by_one = variant._replace(accesses=edge_accesses, width=1)
 
     @staged
@@ -85,7 +85,7 @@ def _compute(
     places: Sequence[tuple[Lanes, Lanes]],
 ) -> None:
     """Load the packets at all these indices, and then store those that are real."""
-    formula, nest, width = variant.formula, table.nest, variant.width
+    job, nest, width = variant.job, table.nest, variant.width
 
     def address_of(operand: int, access: Access, index: Lanes) -> Lanes:
         if access.walk == "number":
@@ -101,34 +101,34 @@ def _compute(
         across = length, nest[0].strides[operand]
         return [(address_of(operand, access, index + lane), across) for lane in range(count)]
 
-    def request(operand: int, index: Lanes, depth: int) -> Pending:
-        access, storage = variant.accesses[operand], formula.inputs[operand]
-        along = depth, table.depth_strides[operand]
+    def along(operand: int) -> Side:
+        return variant.depth if operand in job.per_element else 1, table.depth_strides[operand]
+
+    def request(operand: int, index: Lanes) -> Pending:
+        access, storage = variant.accesses[operand], job.inputs[operand]
         pieces = [
-            packets.request(target, address, storage, access, across, along)
+            packets.request(target, address, storage, access, across, along(operand))
             for address, across in pieces_of(operand, index)
         ]
-        count = len(pieces)
+        count, depth = len(pieces), along(operand)[0]
         order = [lane * depth + row for row in range(depth) for lane in range(count)]
         return pieces[0] if count == 1 else lambda: packets.joined(pieces)().pick(order)
 
-    pending = [
-        (
-            {i: request(i, index, variant.depth) for i in formula.early},
-            {i: request(i, index, 1) for i in formula.late},
-        )
-        for index, _ in places
-    ]
-    for (index, is_real), (early, late) in zip(places, pending, strict=True):
-        results: Sequence[Lanes]
-        if reductions := formula.reductions:
-            bursts = reductions.fold(formula.evaluate(packets.arrived(early)), width)
-            count = target.constant(variant.depth, INT64)
-            results = formula.finish(reductions.widen(bursts), count, packets.arrived(late))
-        else:
-            results = packets.evaluate(formula, early)
+    def store(operand: int, index: Lanes, x: Lanes) -> None:
+        pieces, access = pieces_of(operand, index), variant.accesses[operand]
+        for lane, (address, across) in enumerate(pieces):
+            packets.store(target, address, x[lane :: len(pieces)], access, across, along(operand))
+
+    pending = [[request(i, index) for i in range(len(job.inputs))] for index, _ in places]
+    for (index, is_real), inputs in zip(places, pending, strict=True):
+        values = {operand: arrive() for operand, arrive in enumerate(inputs)}
+        for link in job.links:
+            if reductions := link.formula.reductions:
+                bursts = reductions.fold(link.lift(values, width * variant.depth), width)
+                count = target.constant(variant.depth, INT64)
+                values |= link.finish(reductions.widen(bursts), count, values)
+            else:
+                values |= link.evaluate(values, width * variant.depth)
         with target.only_if(is_real):
-            for operand, result in enumerate(results, len(formula.inputs)):
-                access = variant.accesses[operand]
-                for lane, (address, (length, stride)) in enumerate(pieces_of(operand, index)):
-                    packets.store(target, address, result[lane : lane + length], access, stride)
+            for operand in range(len(job.inputs), len(job.storages)):
+                store(operand, index, values[operand])

@@ -2,16 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from phikit.dtypes import INT64, DType, integer_dtype
 from phikit.kernels.cuda.target import CudaTarget
 from phikit.kernels.cuda.variants import Access, Divisor, Nest
-from phikit.kernels.formula import Formula, Storage
+from phikit.kernels.formula import Storage
 from phikit.kernels.lanes import Lanes, concatenate, where
-
-LANES_AT_ONCE = 4
-"""A long formula, such as a power, would run out of registers on many more."""
 
 Operands = tuple[Lanes, ...]
 """The address of each operand, or its value if it is a number."""
@@ -67,24 +64,30 @@ def request(
     dtype = storage.raw
     if access.walk == "number":
         return lambda: address.view(dtype)[0].broadcast(across[0] * along[0])
-    # Each lane is so many unknown strides, and then a known number of bytes, from the first.
-    places = []
-    for depth in range(along[0]):
-        for lane in range(across[0]):
-            moves = list(zip((lane, depth), access.steps, strict=True))
-            strides = tuple(0 if step is not None else count for count, step in moves)
-            places.append((strides, sum(count * (step or 0) for count, step in moves)))
-    runs = {}
-    for strides in dict(places):
+    lanes: dict[int, Pending] = {}
+    for start, elements in _runs(address, access, across, along):
+        if storage.counts:
+            run: dict[int, Pending] = {0: functools.partial(_index_at, start, dtype)}
+        else:
+            run = _request_run(target, start, dtype, sorted({*elements.values()}), access.alignment)
+        lanes |= {lane: run[element] for lane, element in elements.items()}
+    return joined([lanes[lane] for lane in sorted(lanes)])
+
+
+def _runs(
+    address: Lanes, access: Access, across: Side, along: Side
+) -> Iterator[tuple[Lanes, dict[int, int]]]:
+    """The parts of a packet whose steps are known: an address, and each lane's element from it."""
+    runs: dict[tuple[int, ...], dict[int, int]] = {}
+    for lane in range(across[0] * along[0]):
+        moves = list(zip((lane % across[0], lane // across[0]), access.steps, strict=True))
+        strides = tuple(0 if step is not None else count for count, step in moves)
+        runs.setdefault(strides, {})[lane] = sum(count * (step or 0) for count, step in moves)
+    for strides, elements in runs.items():
         start = address
         for count, (_, stride) in zip(strides, (across, along), strict=True):
             start = advance(start, stride * count) if count and stride is not None else start
-        wanted = sorted({element for own, element in places if own == strides})
-        if storage.counts:
-            runs[strides] = {0: functools.partial(_index_at, start, dtype)}
-        else:
-            runs[strides] = _request_run(target, start, dtype, wanted, access.alignment)
-    return joined([runs[strides][element] for strides, element in places])
+        yield start, elements
 
 
 def _index_at(address: Lanes, dtype: DType) -> Lanes:
@@ -123,32 +126,20 @@ def _request_run(
     return found
 
 
-def arrived(pending: Mapping[int, Pending]) -> dict[int, Lanes]:
-    return {operand: arrive() for operand, arrive in pending.items()}
-
-
-def evaluate(formula: Formula, inputs: Mapping[int, Pending]) -> list[Lanes]:
-    """The outputs of one packet of an elementwise formula."""
-    raw = arrived(inputs)
-    parts = [
-        formula.evaluate({i: x[first : first + LANES_AT_ONCE] for i, x in raw.items()})
-        for first in range(0, raw[formula.early[0]].width, LANES_AT_ONCE)
-    ]
-    return [concatenate(output) for output in zip(*parts, strict=True)]
-
-
-def store(target: CudaTarget, address: Lanes, x: Lanes, access: Access, stride: Lanes) -> None:
-    if access.steps[0] == 1 or x.width == 1:
-        _store_run(target, address, x, access.alignment)
-        return
-    for index, element in enumerate(x.each()):
-        alignment = min(access.alignment, x.dtype.itemsize)
-        _store_run(target, advance(address, stride * index), element, alignment)
-
-
-def _store_run(target: CudaTarget, address: Lanes, x: Lanes, alignment: int) -> None:
-    if alignment < x.dtype.itemsize:
-        x = x.view(integer_dtype(alignment, signed=False))
-    count = alignment // x.dtype.itemsize
-    for first in range(0, x.width, count):
-        target.store(address + first * x.dtype.itemsize, x[first : first + count])
+def store(
+    target: CudaTarget, address: Lanes, x: Lanes, access: Access, across: Side, along: Side = SINGLE
+) -> None:
+    itemsize, alignment = x.dtype.itemsize, access.alignment
+    for start, elements in _runs(address, access, across, along):
+        lanes = {element: lane for lane, element in elements.items()}
+        lowest = min(lanes)
+        while lanes:
+            first, count = min(lanes), max(alignment // itemsize, 1)
+            while (first - lowest) % count or not lanes.keys() >= {*range(first, first + count)}:
+                count //= 2
+            run = x.pick([lanes.pop(element) for element in range(first, first + count)])
+            pieces = [run]
+            if alignment < itemsize:
+                pieces = run.view(integer_dtype(alignment, signed=False)).each()
+            for number, piece in enumerate(pieces):
+                target.store(start + (first * itemsize + number * alignment), piece)

@@ -22,7 +22,9 @@ from phikit.kernels.cuda.geometry import (
     unroll_for,
     widest_packet,
 )
+from phikit.kernels.cuda.job import Job
 from phikit.kernels.cuda.variants import (
+    MAX_LANES,
     THREADS,
     WARP,
     Bands,
@@ -32,27 +34,22 @@ from phikit.kernels.cuda.variants import (
     Tiled,
     TiledTable,
 )
-from phikit.kernels.formula import Formula
 from phikit.kernels.layout import Dim
 
-MAX_LANES = 32
-"""Results that a thread computes at once. More would cost registers and compile time."""
 MAX_BAND_HEIGHT = 32
 MIN_BANDED_BLOCKS = 8
 TILE_BYTES = 16 * 1024
 MAX_TURNED_INPUTS = 2
 
 
-def plan_elementwise(
-    formula: Formula, dims: Sequence[Dim], placements: Sequence[Placement]
-) -> Launch:
+def plan_elementwise(job: Job, dims: Sequence[Dim], placements: Sequence[Placement]) -> Launch:
     # A single element has no dims. Passing it off as a dense array saves compiling a kernel.
     dims = dims or [Dim(1, tuple([0 if p.is_number else p.itemsize for p in placements]))]
     sizes = [each.itemsize for each in placements if each.has_memory]
-    leader = len(formula.inputs)
+    leader = len(job.inputs)
     # Where dtypes differ, the widest may take two accesses so that the others need not shrink.
     width = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // max(sizes))
-    tiled = _plan_tiled(formula, dims, placements, width)
+    tiled = _plan_tiled(job, dims, placements, width)
     if tiled is not None:
         return tiled
     # Unless a packet is stored in one piece, neighbouring threads should write neighbours.
@@ -60,16 +57,16 @@ def plan_elementwise(
         width = 1
     elif not _is_linear(dims, leader):
         width = widest_packet(placements[leader], leader, dims, width)
-    return plan_flat(formula, dims, Dim(1, (0,) * len(placements)), placements, width)
+    return plan_flat(job, dims, Dim(1, (0,) * len(placements)), placements, width)
 
 
 def plan_flat(
-    formula: Formula, dims: Sequence[Dim], row: Dim, placements: Sequence[Placement], width: int
+    job: Job, dims: Sequence[Dim], row: Dim, placements: Sequence[Placement], width: int
 ) -> Launch:
     """One result for each index of `dims`, from the elements along `row`."""
     index_bytes, total = index_bytes_for([*dims, row]), math.prod([dim.size for dim in dims])
     linear = [_is_linear(dims, operand) for operand in range(len(placements))]
-    leader = len(formula.inputs)
+    leader = len(job.inputs)
     output, head = placements[leader], 0
     if linear[leader] and row.size == 1:
         head = min(-output.start % VECTOR_BYTES // output.itemsize % width, total)
@@ -78,8 +75,8 @@ def plan_flat(
     accesses, streamed_bytes = [], 0
     for operand, placement in enumerate(placements):
         strides = strides_of(dims, operand)
-        is_early = operand in formula.early
-        along = Side(row.size, row.strides[operand]) if is_early else Side()
+        is_deep = operand in job.per_element
+        along = Side(row.size, row.strides[operand]) if is_deep else Side()
         across, packet_stride = Side(width, strides[0]), strides[0] * width
         if placement.is_number:
             accesses.append(NUMBER)
@@ -90,9 +87,12 @@ def plan_flat(
             accesses.append(access_of(placement, Side(), along, strides, "scattered"))
         else:
             accesses.append(access_of(placement, across, along, [packet_stride, *strides[1:]]))
-        if is_early and placement.has_memory and 0 not in strides:
+        if operand in job.early and placement.has_memory and 0 not in strides:
             streamed_bytes += placement.itemsize * width * row.size
-    unroll = unroll_for(streamed_bytes, min(MAX_LANES // width, 8 if width == 1 else 4))
+    lanes = width * row.size if job.is_chain else width
+    unroll = unroll_for(
+        streamed_bytes, min(power_below(MAX_LANES // lanes), 8 if width == 1 else 4)
+    )
 
     bands: Bands | tuple[()] = ()
     rounds, blocks = 1, ceil_div(body, THREADS * unroll * width)
@@ -101,7 +101,7 @@ def plan_flat(
     if blocks >= MIN_BANDED_BLOCKS and level:
         bands, rounds, blocks = _plan_bands(dims, level, width, unroll, index_bytes)
     variant = Flat(
-        formula, tuple(accesses), width, row.size, unroll, len(dims), bool(bands), index_bytes
+        job, tuple(accesses), width, row.size, unroll, len(dims), bool(bands), index_bytes
     )
     nest = nest_of(dims, index_bytes)
     table = FlatTable(nest, row.strides, head, body, total - body, rounds, bands)
@@ -151,11 +151,11 @@ def _plan_bands(
 
 
 def _plan_tiled(
-    formula: Formula, dims: Sequence[Dim], placements: Sequence[Placement], most: int
+    job: Job, dims: Sequence[Dim], placements: Sequence[Placement], most: int
 ) -> Launch | None:
     """None unless some input runs along another dim than the output, and tiles would fill up."""
-    leader = len(formula.inputs)
-    levels = [_turning_dim(strides_of(dims, i)) * placements[i].has_memory for i in range(leader)]
+    leader = len(job.inputs)
+    levels = [turning_dim(strides_of(dims, i)) * placements[i].has_memory for i in range(leader)]
     level = next(filter(None, levels), 0)
     if not level:
         return None
@@ -198,7 +198,7 @@ def _plan_tiled(
         *others,
     ]
     variant = Tiled(
-        formula,
+        job,
         tuple(accesses),
         width,
         tuple(heights),
@@ -213,7 +213,7 @@ def _plan_tiled(
     return Launch(variant, table, (math.prod([dim.size for dim in tiles]), 1, 1))
 
 
-def _turning_dim(strides: Sequence[int]) -> int:
+def turning_dim(strides: Sequence[int]) -> int:
     """The dim of least stride, if the input moves along the innermost one at all; else 0."""
     moving = [(abs(stride), level) for level, stride in enumerate(strides) if stride]
     return min(moving)[1] if strides[0] else 0

@@ -1,15 +1,10 @@
 """Plans a reduction's launches. The device has no say, so the bits depend on the call alone."""
 
 import itertools
-import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from phikit.arrays.operand import VECTOR_BYTES
 from phikit.kernels.cuda.geometry import (
-    BYTES_IN_FLIGHT,
-    LINE_BYTES,
-    SECTOR_BYTES,
     UNUSED,
     Placement,
     Side,
@@ -18,15 +13,25 @@ from phikit.kernels.cuda.geometry import (
     grouped,
     index_bytes_for,
     nest_of,
-    power_above,
     power_below,
     strides_of,
-    unroll_for,
-    widest_packet,
 )
-from phikit.kernels.cuda.plan_elementwise import plan_flat
-from phikit.kernels.cuda.variants import THREADS, WARP, Edges, Launch, Teams, TeamsTable
-from phikit.kernels.formula import Formula
+from phikit.kernels.cuda.job import Job
+from phikit.kernels.cuda.packing import (
+    FEWEST_BLOCKS,
+    INPUT_PER_SCRATCH,
+    Packing,
+    Sharing,
+    Source,
+    loops_of,
+    pack,
+    share,
+    short_width,
+    source_of,
+    volume,
+)
+from phikit.kernels.cuda.plan_elementwise import plan_flat, turning_dim
+from phikit.kernels.cuda.variants import THREADS, Launch, Teams, TeamsTable
 from phikit.kernels.layout import Dim
 from phikit.kernels.pipeline import lay_out
 
@@ -34,16 +39,12 @@ MAX_SHORT_ROW = 16
 MAX_SHORT_COLUMN = 8
 MIN_SHORT_RESULTS = 1024
 """With fewer results, a kernel for this one length is not worth compiling."""
-ENOUGH_BLOCKS = 512
-"""Four for each multiprocessor of a large GPU."""
-FEWEST_BLOCKS = 144
-"""One for each. Below this, filling the device comes before saving traffic."""
-MAX_SHARED_BLOCKS = 2048
-LONG_STRETCH_BYTES = 512
-MAX_PARTIAL_BYTES = 128
-"""Of one thread's partial results, which live in registers and pass through shared memory."""
-INPUT_PER_SCRATCH = 56
-"""Bytes of input behind each byte of partials, which are written and then read again."""
+MAX_SHORT_CHAIN_LANES = 64
+"""Elements that one thread takes through a chain at once."""
+QUICK_BLOCK_BYTES = 64 << 10
+"""A block gets through this much in about the time of a launch, so more blocks would not help."""
+MAX_BLOCK_BYTES = 256 << 10
+"""An H100's L1. A block with more would find little of it in cache on its next pass."""
 
 
 class Plan(NamedTuple):
@@ -53,64 +54,61 @@ class Plan(NamedTuple):
     which the first launch writes and the second reads."""
 
 
-class _Source(NamedTuple):
-    """The inputs that are read for each element, as far as packets depend on them."""
-
-    operand: int
-    """The narrowest of the largest. Packets are aligned in it."""
-    placement: Placement
-    most: int
-    """Elements in a packet."""
-    element_bytes: int
-    """Of all the largest together."""
-
-
-class _Packing(NamedTuple):
-    """The loops of a launch, and how they are cut into packets."""
-
-    kept: Sequence[Dim]
-    reduced: Sequence[Dim]
-    along_rows: bool
-    """Whether neighbours in memory belong to the same result."""
-    width: int = 1
-    depth: int = 1
-    edges: Edges = "none"
-    folds: int = 1
-    """How many rows have been laid end to end as one."""
-    last_row: int = 0
-
-
-class _Sharing(NamedTuple):
-    team: int
-    shares: int
-    """Blocks that work on the same results."""
-    results_in_block: int
-
-
-def plan_reduction(formula: Formula, dims: Sequence[Dim], placements: Sequence[Placement]) -> Plan:
-    single = Dim(1, (0,) * len(placements))
-    kept = [dim for dim in dims if not dim.reduced] or [single]
-    reduced = [dim for dim in dims if dim.reduced] or [single]
-    along_rows = not dims or dims[0].reduced
-    results, count = _volume(kept), _volume(reduced)
-    source = _source_of(formula.early, dims, placements)
-    is_short = 0 < count <= (MAX_SHORT_ROW if along_rows else MAX_SHORT_COLUMN)
-    if is_short and len(reduced) == 1 and results >= MIN_SHORT_RESULTS:
-        width = _short_width(kept, reduced[0], source, placements[-1].itemsize, along_rows)
-        return Plan((plan_flat(formula, kept, reduced[0], placements, width),))
-
-    sizes = formula.reductions.partial_sizes
-    if along_rows:
-        packing = _pack_rows(kept, reduced, source)
-    else:
-        packing = _pack_columns(kept, reduced, source, formula.early, sum(sizes))
-    scratch_ratio = INPUT_PER_SCRATCH * sum(sizes) * packing.folds
+def plan_reduction(job: Job, dims: Sequence[Dim], placements: Sequence[Placement]) -> Plan:
+    loops, source = loops_of(dims, len(placements)), source_of(job.early, dims, placements)
+    if _is_short(loops):
+        return _plan_short(job, loops, source, placements)
+    packing, count = pack(job, loops, source), volume(loops.reduced)
+    scratch_ratio = INPUT_PER_SCRATCH * job.partial_bytes * packing.folds
     most_shares = max(count * source.element_bytes // scratch_ratio, 1)
-    sharing = _share(packing, source, most_shares, FEWEST_BLOCKS)
+    sharing = share(job, packing, source, most_shares, FEWEST_BLOCKS)
     if sharing.shares == packing.folds == 1:
-        used = range(len(placements))
-        return Plan((_launch(formula, packing, sharing, source, placements, used, count),))
+        return Plan((_launch(job, packing, sharing, source, placements, count),))
+    return _plan_in_two(job, loops, packing, sharing, source, placements)
 
+
+def plan_chain(job: Job, dims: Sequence[Dim], placements: Sequence[Placement]) -> Plan | None:
+    """One launch for all the links, unless a launch for each would be faster."""
+    loops, source = loops_of(dims, len(placements)), source_of(job.early, dims, placements)
+    count, outputs = volume(loops.reduced), job.per_element[len(job.early) :]
+    # An output that runs across the input is written faster through tiles.
+    if not count or (dims and any(turning_dim(strides_of(dims, i)) for i in outputs)):
+        return None
+    if _is_short(loops):
+        return _plan_short(job, loops, source, placements)
+    packing = pack(job, loops, source)
+    sharing = share(job, packing, source, 1, FEWEST_BLOCKS)
+    launch = _launch(job, packing, sharing, source, placements, count)
+    results_in_block = min(sharing.results_in_block * packing.width, volume(loops.kept))
+    most_bytes = MAX_BLOCK_BYTES if launch.grid[0] >= FEWEST_BLOCKS else QUICK_BLOCK_BYTES
+    return (
+        Plan((launch,)) if results_in_block * count * source.element_bytes <= most_bytes else None
+    )
+
+
+def _is_short(loops: Packing) -> bool:
+    row, *others = loops.reduced
+    longest = MAX_SHORT_ROW if loops.along_rows else MAX_SHORT_COLUMN
+    return not others and 0 < row.size <= longest and volume(loops.kept) >= MIN_SHORT_RESULTS
+
+
+def _plan_short(job: Job, loops: Packing, source: Source, placements: Sequence[Placement]) -> Plan:
+    width, [row] = short_width(loops, source, placements[-1].itemsize), loops.reduced
+    if job.is_chain:
+        width = min(width, power_below(MAX_SHORT_CHAIN_LANES // row.size))
+    return Plan((plan_flat(job, loops.kept, row, placements, width),))
+
+
+def _plan_in_two(
+    job: Job,
+    loops: Packing,
+    packing: Packing,
+    sharing: Sharing,
+    source: Source,
+    placements: Sequence[Placement],
+) -> Plan:
+    """One launch that writes partials, and one that merges them."""
+    kept, count, sizes = loops.kept, volume(loops.reduced), [x.dtype.itemsize for x in job.partials]
     # Partials lie as [outer kept dims][shares and folds][innermost kept dim].
     partials, row = sharing.shares * packing.folds, kept[0].size
     steps = [1, row * partials]
@@ -123,169 +121,74 @@ def plan_reduction(formula: Formula, dims: Sequence[Dim], placements: Sequence[P
             for dim, step in zip(dims, steps, strict=False)
         ]
 
-    buffers = range(len(placements), len(placements) + len(sizes))
+    operands = len(placements)
     placements = [*placements, *[Placement(size, 0) for size in sizes]]
     packing = packing._replace(
         kept=with_partials(packing.kept, steps),
         reduced=with_partials(packing.reduced, itertools.repeat(0)),
     )
-    used_first, share_stride = [*formula.early, *buffers], row * packing.folds
-    first = _launch(
-        formula, packing, sharing, source, placements, used_first, count, share_stride=share_stride
-    )
-    down = with_partials([Dim(partials, single.strides, True)], [row])
-    merge = _Packing(with_partials(kept, steps), down, along_rows=results == 1)
-    source = _Source(buffers[0], placements[buffers[0]], 1, sum(sizes))
-    used_second = [*formula.late, *range(len(formula.inputs), len(placements))]
-    second = _launch(
-        formula, merge, _share(merge, source, 1, 0), source, placements, used_second, count
-    )
+    first = _launch(job, packing, sharing, source, placements, count, row * packing.folds)
+    down = with_partials([Dim(partials, (0,) * operands, True)], [row])
+    merge = Packing(with_partials(kept, steps), down, along_rows=volume(kept) == 1)
+    source = Source(operands, placements[operands], 1, job.partial_bytes)
+    second = _launch(job, merge, share(job, merge, source, 1, 0), source, placements, count)
     return Plan((first, second), lay_out([steps[-1] * size for size in sizes]))
 
 
-def _source_of(
-    inputs: Sequence[int], dims: Sequence[Dim], placements: Sequence[Placement]
-) -> _Source:
-    ranks = {i: (not placements[i].has_memory, strides_of(dims, i).count(0)) for i in inputs}
-    best = min(ranks.values())
-    sizes = {i: placements[i].itemsize for i in inputs if ranks[i] == best}
-    operand = min(sizes, key=sizes.__getitem__)
-    most = min(VECTOR_BYTES // sizes[operand], BYTES_IN_FLIGHT // max(sizes.values()))
-    return _Source(operand, placements[operand], most, sum(sizes.values()))
-
-
-def _volume(dims: Sequence[Dim]) -> int:
-    return math.prod([dim.size for dim in dims])
-
-
-def _short_width(
-    kept: Sequence[Dim], row: Dim, source: _Source, result_size: int, along_rows: bool
-) -> int:
-    """Enough rows to end on a 16-byte boundary, and to fill a store if that takes few more."""
-    itemsize, width = source.placement.itemsize, source.most
-    if along_rows:
-        row_bytes = row.size * itemsize
-        is_gapless = strides_of([row, kept[0]], source.operand) == [itemsize, row_bytes]
-        width = min(
-            VECTOR_BYTES // result_size,
-            power_below(BYTES_IN_FLIGHT // (row.size * source.element_bytes)),
-        )
-        if is_gapless:
-            width = max(width, VECTOR_BYTES // math.gcd(VECTOR_BYTES, row_bytes))
-    return width if len(kept) == 1 else math.gcd(width, kept[0].size)
-
-
-def _pack_rows(kept: Sequence[Dim], reduced: Sequence[Dim], source: _Source) -> _Packing:
-    length, (operand, placement, most, _) = reduced[0].size, source
-    if widest_packet(placement, operand, [*reduced, *kept], most) == most:
-        return _Packing(kept, reduced, True, depth=most)
-    # Wherever a row starts, it must hold at least one aligned packet.
-    depth = min(most, power_below(length // 2))
-    starts = math.gcd(placement.start, *strides_of([*reduced[1:], *kept], operand))
-    is_gapless = (
-        reduced[0].strides[operand] == placement.itemsize and starts % placement.itemsize == 0
-    )
-    edges: Edges = "none" if depth == 1 else "head and tail" if is_gapless else "tail"
-    return _Packing(kept, reduced, True, depth=depth, edges=edges)
-
-
-def _pack_columns(
-    kept: Sequence[Dim],
-    reduced: Sequence[Dim],
-    source: _Source,
-    inputs: Sequence[int],
-    partial_size: int,
-) -> _Packing:
-    operand, placement, most, element_bytes = source
-    most = min(most, power_below(MAX_PARTIAL_BYTES // partial_size))
-    across, down = kept[0], reduced[0]
-    width = widest_packet(placement, operand, [*kept, *reduced], most)
-    # Rows that follow one another without a gap make whole packets when enough are joined.
-    folds = most // math.gcd(most, across.size)
-    joined = [Dim(across.size * folds, across.strides), *kept[1:]]
-    if (
-        folds > 1
-        and len(reduced) == 1
-        and all(down.strides[i] == across.size * across.strides[i] for i in inputs)
-        and down.size * element_bytes >= INPUT_PER_SCRATCH // 2 * partial_size * folds
-        and widest_packet(placement, operand, joined, most) == most
-    ):
-        rows, left_over = divmod(down.size, folds)
-        long_rows, last_row = [grouped(down, folds, rows)], left_over * across.size
-        return _Packing(joined, long_rows, False, most, 1, "last row", folds, last_row)
-    return _Packing(kept, reduced, False, width)
-
-
-def _unroll(packing: _Packing, source: _Source) -> int:
-    return unroll_for(packing.width * packing.depth * source.element_bytes, 16)
-
-
-def _share(packing: _Packing, source: _Source, most_shares: int, fewest_blocks: int) -> _Sharing:
-    """Spread each result over threads, and over blocks, until the device is full."""
-    results = _volume(packing.kept) // packing.width
-    rounds = ceil_div(_volume(packing.reduced) // packing.depth, _unroll(packing, source))
-    most = thrifty = min(power_above(rounds), THREADS)
-    granule = 1
-    if packing.along_rows:
-        team = max(min(most, WARP), min(most, power_below(rounds // 4)))
-    else:
-        # The larger the teams, the shorter the stretch of a row that their block reads. That
-        # wastes more where stretches start and end inside sectors.
-        block_bytes = THREADS * packing.width * source.placement.itemsize
-        cut_bytes = SECTOR_BYTES - math.gcd(
-            SECTOR_BYTES, *strides_of(packing.reduced, source.operand)
-        )
-        narrow = THREADS // min(power_above(results), THREADS)
-        team = min(max(narrow, block_bytes // LONG_STRETCH_BYTES), most)
-        thrifty = block_bytes // max(power_above(16 * cut_bytes), LINE_BYTES)
-        most = max(team, min(most, block_bytes // SECTOR_BYTES))
-        row = packing.kept[0].size // packing.width
-        if cut_bytes and len(packing.kept) > 1 and row <= THREADS:
-            # A block that takes whole rows cuts none.
-            granule, most = row, min(most, THREADS // power_above(row))
-            team = min(team, most)
-    while True:
-        results_in_block = THREADS // team // granule * granule
-        blocks = ceil_div(results, results_in_block)
-        shares = max(min(MAX_SHARED_BLOCKS // blocks, rounds // (2 * team), most_shares), 1)
-        # Along rows a larger team is free, and may save the second launch.
-        blocks *= 1 if packing.along_rows else shares
-        if team == most or blocks >= (ENOUGH_BLOCKS if team < thrifty else fewest_blocks):
-            return _Sharing(team, shares, results_in_block)
-        team *= 2
+def _lags(placement: Placement, operand: int, source: Source, dims: Sequence[Dim]) -> list[int]:
+    """The bytes by which an operand's start, and each of its strides, is ahead of the source's."""
+    own = placement.start, *strides_of(dims, operand)
+    theirs = source.placement.start, *strides_of(dims, source.operand)
+    return [
+        mine - other // source.placement.itemsize * placement.itemsize
+        for mine, other in zip(own, theirs, strict=True)
+    ]
 
 
 def _launch(
-    formula: Formula,
-    packing: _Packing,
-    sharing: _Sharing,
-    source: _Source,
+    job: Job,
+    packing: Packing,
+    sharing: Sharing,
+    source: Source,
     placements: Sequence[Placement],
-    used: Container[int],
     count: int,
-    *,
     share_stride: int = 0,
 ) -> Launch:
     (across, *outer_kept), (along, *outer_reduced) = packing.kept, packing.reduced
-    width, depth, (team, shares, results_in_block) = packing.width, packing.depth, sharing
+    width, depth, (team, shares, results_in_block, unroll, holds) = (
+        packing.width,
+        packing.depth,
+        sharing,
+    )
     kept = [grouped(across, width, across.size // width), *outer_kept]
     reduced = [grouped(along, depth, along.size // depth), *outer_reduced]
     index_bytes = 8 if count > 2**30 else index_bytes_for([*packing.kept, *packing.reduced])
-    unroll = _unroll(packing, source)
+    reads_partials, writes_partials = source.operand >= len(job.storages), share_stride != 0
+    idle: set[int] = set()
+    if reads_partials:
+        idle = {*job.early} - {*job.links[0].late}
+    elif writes_partials:
+        idle = {*range(len(job.storages))} - {*job.early}
 
     accesses = []
     for operand, placement in enumerate(placements):
         moves = strides_of([*kept, *reduced], operand)
-        if packing.edges == "head and tail":
-            moves.append(along.strides[operand])
         sides = Side(width, across.strides[operand]), Side(depth, along.strides[operand])
-        access = access_of(placement, *sides, moves)
-        if packing.edges == "head and tail" and operand == source.operand:
-            access = access._replace(alignment=depth * placement.itemsize)
-        accesses.append(access if operand in used or placement.is_number else UNUSED)
+        if operand in idle and not placement.is_number:
+            accesses.append(UNUSED)
+        elif packing.edges != "head and tail":
+            accesses.append(access_of(placement, *sides, moves))
+        elif along.strides[operand] == placement.itemsize:
+            # Packets start where the source's are aligned, which may suit this operand too.
+            outer = [*outer_reduced, *kept]
+            start, *lags = _lags(placement, operand, source, outer)
+            moves = [*lags, reduced[0].strides[operand]]
+            accesses.append(access_of(placement._replace(start=start), *sides, moves))
+        else:
+            accesses.append(access_of(placement, *sides, [*moves, along.strides[operand]]))
 
     # A share is whole runs if it can be, so that their edges are read by the same block.
-    runs, packets = _volume(outer_reduced), _volume(reduced)
+    runs, packets = volume(outer_reduced), volume(reduced)
     runs_in_share, edges_in_run = ceil_div(runs, shares), 2 * depth
     if runs >= 4 * shares:
         packets_in_share = runs_in_share * reduced[0].size
@@ -293,7 +196,7 @@ def _launch(
         packets_in_share = ceil_div(packets, shares * team * unroll) * team * unroll
     team_bits = team.bit_length() - 1
     low_bit = 0 if packing.along_rows else (THREADS // team).bit_length() - 1
-    results = _volume(kept)
+    results = volume(kept)
     table = TeamsTable(
         kept=nest_of(kept, index_bytes),
         reduced=nest_of(reduced, index_bytes),
@@ -312,15 +215,16 @@ def _launch(
         count=count,
     )
     variant = Teams(
-        formula,
+        job,
         tuple(accesses),
         width,
         depth,
         unroll,
         packing.edges,
         source.operand,
-        source.operand >= len(formula.storages),
-        share_stride != 0,
+        holds,
+        reads_partials,
+        writes_partials,
         (len(kept), len(reduced)),
         index_bytes,
     )

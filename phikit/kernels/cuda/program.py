@@ -5,18 +5,19 @@ import functools
 import struct
 from collections.abc import Sequence
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 from phikit.arrays.driver import Binary, Driver, driver_for
 from phikit.arrays.operand import CPU, VECTOR_BYTES, Operand
 from phikit.kernels import cache
 from phikit.kernels.call import Call, Step
 from phikit.kernels.cuda.geometry import Placement
+from phikit.kernels.cuda.job import job_of
 from phikit.kernels.cuda.plan_elementwise import plan_elementwise
 from phikit.kernels.cuda.plan_reduction import Plan, plan_reduction
 from phikit.kernels.cuda.variants import THREADS, Launch, Variant
 from phikit.kernels.formula import formula_of
-from phikit.kernels.layout import simplify
+from phikit.kernels.layout import Dim, simplify
 
 BLOCK = (THREADS, 1, 1)
 _TOOLCHAIN = (
@@ -31,25 +32,35 @@ _TOOLCHAIN = (
 _pack_pointer = struct.Struct("<q").pack
 
 
+class Site(NamedTuple):
+    """A call's loops, and where its operands lie."""
+
+    dims: Sequence[Dim]
+    offsets: Sequence[int]
+    placements: Sequence[Placement]
+    ordinal: int
+
+
+def site_of(call: Call) -> Site:
+    (dims, offsets), specs = simplify(call), (*call.inputs, *call.outputs)
+    placements = [
+        Placement(x.dtype.itemsize, x.misalignment + offsets[i], x.device == CPU, i in call.indices)
+        for i, x in enumerate(specs)
+    ]
+    return Site(dims, offsets, placements, call.outputs[0].device.ordinal)
+
+
+def plan(call: Call) -> "CudaProgram":
+    job, site = job_of(formula_of(call)), site_of(call)
+    if call.reduced is None:
+        return CudaProgram(site, Plan((plan_elementwise(job, site.dims, site.placements),)))
+    return CudaProgram(site, plan_reduction(job, site.dims, site.placements))
+
+
 class CudaProgram:
-    def __init__(self, call: Call) -> None:
-        formula, (dims, self.offsets) = formula_of(call), simplify(call)
-        self.ordinal = call.outputs[0].device.ordinal
-        self.placements = placements = [
-            Placement(
-                spec.dtype.itemsize,
-                spec.misalignment + offset,
-                spec.device == CPU,
-                i in call.indices,
-            )
-            for i, (spec, offset) in enumerate(
-                zip((*call.inputs, *call.outputs), self.offsets, strict=True)
-            )
-        ]
-        if call.reduced is None:
-            self.launches, self.scratch = Plan((plan_elementwise(formula, dims, placements),))
-        else:
-            self.launches, self.scratch = plan_reduction(formula, dims, placements)
+    def __init__(self, site: Site, plan: Plan) -> None:
+        _, self.offsets, self.placements, self.ordinal = site
+        self.launches, self.scratch = plan
         self.tables = [_pack_table(launch) for launch in self.launches]
         self._loaded: tuple[Driver | None, list[Any]] = (None, [])
 
@@ -58,7 +69,7 @@ class CudaProgram:
         for variant, _, (blocks, shares, _), note in self.launches:
             grid = f"{blocks} x {shares}" if shares > 1 else blocks
             launch = f"grid of {grid}, {THREADS} threads a block{', ' * bool(note)}{note}"
-            steps.append(Step(f"{variant.formula}: {variant}", launch))
+            steps.append(Step(f"{variant.job}: {variant}", launch))
         return steps
 
     def run(self, operands: Sequence[Operand], stream: int) -> None:
@@ -134,6 +145,3 @@ def _toolchain() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
-
-
-plan = CudaProgram

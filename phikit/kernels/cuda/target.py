@@ -66,6 +66,10 @@ class CudaTarget(Target):
             shuffled.append(other.convert(word.dtype))
         return concatenate(shuffled).view(x.dtype)
 
+    def barrier(self) -> None:
+        """Wait for the whole block."""
+        self.builder.call(self.declare("llvm.nvvm.barrier0", ir.VoidType(), []), [])
+
     def shared(self, name: str, nbytes: int) -> Lanes:
         """The address of the block's shared memory of this name."""
         module = self.builder.module

@@ -24,9 +24,9 @@ Tile = tuple[Operands, Lanes, Lanes]
 
 
 def build(variant: Tiled) -> Any:
-    formula, width, unroll = variant.formula, variant.width, variant.unroll
+    job, width, unroll = variant.job, variant.width, variant.unroll
     turns = variant.rows * variant.columns // (THREADS * width * unroll)
-    packet_bytes = width * formula.outputs[0].raw.itemsize
+    packet_bytes = width * job.outputs[0].raw.itemsize
     # A warp takes a cache line of several rows, so that its lanes meet in no bank of the tile.
     beside = min(variant.columns // width, WARP, LINE_BYTES // min(packet_bytes, VECTOR_BYTES))
 
@@ -53,7 +53,7 @@ def build(variant: Tiled) -> Any:
         target: CudaTarget, table: TiledTable, tile: Tile, thread: Lanes, turn: Lanes
     ) -> None:
         def request(operand: int, row: Lanes, column: Lanes) -> Pending:
-            storage, access = formula.inputs[operand], variant.accesses[operand]
+            storage, access = job.inputs[operand], variant.accesses[operand]
             dtype = storage.raw
             if not variant.heights[operand]:
                 address = _global_address(variant, table, tile, operand, row, column)
@@ -72,16 +72,16 @@ def build(variant: Tiled) -> Any:
             line, lane = _split(slot, beside)
             stretch, row = _split(line, variant.rows)
             places.append((row, (stretch * beside + lane) * width))
-        pending = [{i: request(i, *place) for i in formula.early} for place in places]
+        pending = [{i: request(i, *place) for i in job.early} for place in places]
         _, rows, columns = tile
         for (row, column), inputs in zip(places, pending, strict=True):
-            results = packets.evaluate(formula, inputs)
+            results = job.links[0].evaluate({i: arrive() for i, arrive in inputs.items()}, width)
             is_real = (row.convert(rows.dtype) < rows) & (column.convert(rows.dtype) < columns)
             with target.only_if(is_real):
-                for i, result in enumerate(results, len(formula.inputs)):
+                for i, result in results.items():
                     address = _global_address(variant, table, tile, i, row, column)
-                    stride = table.column_strides[i]
-                    packets.store(target, address, result, variant.accesses[i], stride)
+                    across = width, table.column_strides[i]
+                    packets.store(target, address, result, variant.accesses[i], across)
 
     @cuda.jit
     def tiled(packed: Any, operands: Any) -> None:
@@ -98,7 +98,7 @@ def build(variant: Tiled) -> Any:
 def _copy_to_shared(
     target: CudaTarget, variant: Tiled, table: TiledTable, tile: Tile, operand: int, thread: Lanes
 ) -> None:
-    storage, access = variant.formula.inputs[operand], variant.accesses[operand]
+    storage, access = variant.job.inputs[operand], variant.accesses[operand]
     height = variant.heights[operand]
     slots = variant.rows * variant.columns // height
     unroll = unroll_for(height * storage.raw.itemsize, min(slots // THREADS, 16))
@@ -141,7 +141,7 @@ def _shared_address(
     target: CudaTarget, variant: Tiled, operand: int, row: Lanes, column: Lanes
 ) -> Lanes:
     """The columns of each packet are padded as a group, so the next packet is in other banks."""
-    itemsize = variant.formula.inputs[operand].raw.itemsize
+    itemsize = variant.job.inputs[operand].raw.itemsize
     pitch, padding = variant.rows * itemsize, max(variant.heights[operand] * itemsize, BANK_BYTES)
     nbytes = variant.columns * pitch + variant.columns // variant.width * padding
     group, _ = _split(column, variant.width)

@@ -7,10 +7,12 @@ Sizes and strides are in the table, so that a new shape of a known kind compiles
 from typing import Any, Literal, NamedTuple
 
 from phikit.arrays.driver import Dim3
-from phikit.kernels.formula import Formula
+from phikit.kernels.cuda.job import Job
 
 THREADS = 256
 WARP = 32
+MAX_LANES = 32
+"""Results that a thread computes at once. More would cost registers and compile time."""
 
 Word = Any
 """An entry of a table: an int on the host, and one lane of the index dtype in a kernel."""
@@ -51,7 +53,7 @@ class Access(NamedTuple):
 class Flat(NamedTuple):
     """Each thread computes whole results, of one element or of one short row."""
 
-    formula: Formula
+    job: Job
     accesses: tuple[Access, ...]
     width: int
     depth: int
@@ -61,7 +63,7 @@ class Flat(NamedTuple):
     index_bytes: int
 
     def __str__(self) -> str:
-        kind = f"rows of {self.depth}" if self.formula.reductions else "flat"
+        kind = f"rows of {self.depth}" if self.job.partials else "flat"
         return f"{kind}{' in bands' * self.banded}, {_packets(self, self.width * self.depth)}"
 
 
@@ -91,7 +93,7 @@ class FlatTable(NamedTuple):
 class Tiled(NamedTuple):
     """Inputs that run down the output's columns are turned in shared memory."""
 
-    formula: Formula
+    job: Job
     accesses: tuple[Access, ...]
     width: int
     heights: tuple[int, ...]
@@ -121,7 +123,7 @@ Edges = Literal["none", "tail", "head and tail", "last row"]
 class Teams(NamedTuple):
     """A team of threads shares each packet of results, and several blocks may share it too."""
 
-    formula: Formula
+    job: Job
     accesses: tuple[Access, ...]
     width: int
     depth: int
@@ -129,6 +131,8 @@ class Teams(NamedTuple):
     edges: Edges
     source: int
     """The input that packets are aligned in."""
+    holds: bool
+    """Whether one step covers all of a member's packets, which then stay in its registers."""
     reads_partials: bool
     writes_partials: bool
     ranks: tuple[int, int]
@@ -136,7 +140,9 @@ class Teams(NamedTuple):
 
     def __str__(self) -> str:
         kind = "merge of partials" if self.reads_partials else "teams"
-        return f"{kind}, {_packets(self, self.width * self.depth)}"
+        return (
+            f"{kind}{' holding their rows' * self.holds}, {_packets(self, self.width * self.depth)}"
+        )
 
 
 class TeamsTable(NamedTuple):
