@@ -109,8 +109,22 @@ class Library(ABC):
         """Tell the library that a kernel wrote into the user's array."""
 
 
+class TensorLayout(NamedTuple):
+    """Where a tensor keeps the one word that says whether it is conjugated, sparse and so on."""
+
+    types: tuple[Any, ...]
+    implementation: int
+    """The word of the Python object that points to the C++ one."""
+    keys: int
+    """The word of that which holds its dispatch keys."""
+
+
 class DirectLibrary(Library):
     """One whose CPU arrays a repeated call can take and make without running any Python."""
+
+    @property
+    def tensor_layout(self) -> TensorLayout | None:
+        return None
 
     @abstractmethod
     def factory(self, spec: Spec) -> Callable[[], Any]:

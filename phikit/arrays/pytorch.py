@@ -7,9 +7,18 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
-from phikit.arrays.operand import CPU, VECTOR_BYTES, Device, DirectLibrary, Operand, Spec
+from phikit.arrays.operand import (
+    CPU,
+    VECTOR_BYTES,
+    Device,
+    DirectLibrary,
+    Operand,
+    Spec,
+    TensorLayout,
+)
 from phikit.dtypes import as_dtype, name_of
 from phikit.errors import ArgumentError, DeviceError
 
@@ -57,6 +66,18 @@ class PyTorch(DirectLibrary):
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)
 
+    @functools.cached_property
+    def tensor_layout(self) -> TensorLayout | None:
+        """Found by looking at known tensors. Asking `is_neg` would take a sixth of a small call."""
+        complex_one = torch.from_numpy(np.ones(1, complex))
+        samples = complex_one, complex_one.conj(), complex_one.conj().imag
+        in_object = torch._C.TensorBase.__basicsize__ // 8
+        implementation = _word_holding({id(x): x._cdata for x in samples}, in_object)
+        keys = _word_holding({x._cdata: torch._C._dispatch_keys(x).raw_repr() for x in samples}, 22)
+        if None in (implementation, keys) or not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+            return None
+        return TensorLayout((torch.Tensor, torch.nn.Parameter), implementation, keys)
+
     def guard(self, array: Any, *, is_output: bool) -> Callable[[Any], bool] | None:
         def admit(tensor: Any) -> bool:
             if _would_lose_grad(tensor) or (is_output and not _is_writable(tensor)):
@@ -66,6 +87,14 @@ class PyTorch(DirectLibrary):
             return True
 
         return admit if is_output or array.requires_grad else None
+
+
+def _word_holding(values: dict[int, int], words: int) -> Any:
+    """The first word that has the given value in the struct at each address, if there is one."""
+    for word in range(words):
+        if all(ctypes.c_uint64.from_address(at + 8 * word).value == x for at, x in values.items()):
+            return word
+    return None
 
 
 def _on_huge_pages(new_tensor: Callable[[], Any]) -> Any:

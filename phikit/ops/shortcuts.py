@@ -82,7 +82,7 @@ def _passed(
     thing, library = arguments[position], operand.library
     if type(thing) in _SCALARS or isinstance(thing, np.generic):
         return Argument(position, number_dtype=operand.spec.dtype)
-    if not isinstance(library, DirectLibrary) or not shortcut.can_see_into(thing):
+    if not isinstance(library, DirectLibrary) or not shortcut.can_see_into(thing, library):
         return None
     low, high = operand.spec.byte_range()
     return Argument(position, low=low, high=high, guard=library.guard(thing, is_output=is_output))

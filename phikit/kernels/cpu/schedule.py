@@ -108,10 +108,14 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     if not whole_rows and not is_gathered and all(step[1] == 1 for step in steps[inputs:]):
         wide = max(2 * width, LINE_BYTES // min(sizes[inputs:]))
     count = math.prod([dim.size for dim in dims])
-    footprint = sum(
-        size * math.prod([dim.size for dim in dims if dim.strides[operand]])
-        for operand, size in enumerate(sizes)
-    ) if count * sum(sizes) >= STREAMED_BYTES else 0
+    footprint = (
+        sum(
+            size * math.prod([dim.size for dim in dims if dim.strides[operand]])
+            for operand, size in enumerate(sizes)
+        )
+        if count * sum(sizes) >= STREAMED_BYTES
+        else 0
+    )
     cuts = [
         cut(columns, longest_row, 2 * SHORT if tile else wide or width),
         cut(rows, most_rows, SHORT if tile else height),

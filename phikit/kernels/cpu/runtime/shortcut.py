@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from phikit.arrays.operand import DirectLibrary
 from phikit.dtypes import DType
 from phikit.kernels.cpu import machine
 from phikit.kernels.cpu.program import CpuProgram
@@ -27,7 +28,7 @@ GIL_NANOSECONDS = 2000
 
 # The record that all entry points share.
 SHORTCUTS, NONE, ARRAY, TUPLE, LIST, INT, FLOAT, COMPLEX, SCALAR, PACK, POOL = range(11)
-TENSOR, DESCRIBE_TENSOR, REQUIRES_GRAD, IS_NEG, IS_CONJ = range(11, 16)
+TENSOR, DESCRIBE_TENSOR, IMPLEMENTATION, KEYS, REQUIRES_GRAD = range(11, 16)
 # An entry point's own record. Its context variables follow, and then a 0.
 SHARED, FALLBACK, PINNED, SERIAL, VARIABLES = range(5)
 # A shortcut's record. It starts like a part of a script, and ends with its `Argument`s.
@@ -62,7 +63,7 @@ _shortcuts: dict[bytes, Record] = {}
 _shared = Record.of(
     [
         *(_shortcuts, id(None), np.ndarray, tuple, list, int, float, complex, np.generic),
-        *(c_api.PACK, pool.ADDRESS, 0, 0, "requires_grad", "is_neg", "is_conj"),
+        *(c_api.PACK, pool.ADDRESS, 0, 0, 0, 0, "requires_grad"),
     ]
 )
 forget_all = _shortcuts.clear
@@ -107,20 +108,20 @@ def _definition(code: int) -> _MethodDef:
     return machine.keep_forever(_MethodDef(b"call", code, _METH_FASTCALL))
 
 
-def can_see_into(array: Any) -> bool:
+def can_see_into(array: Any, library: DirectLibrary) -> bool:
     """Whether fingerprints describe such arrays. For PyTorch's, asking makes it so next time."""
     if isinstance(array, np.ndarray):
         return True
-    kind = type(array)
-    if kind.__module__ not in ("torch", "torch.nn.parameter"):
+    layout = library.tensor_layout
+    if layout is None or type(array) not in layout.types:
         return False
-    if not _shared[TENSOR] and (capsule := getattr(kind, "__dlpack_c_exchange_api__", None)):
-        api = c_api.capsule_words(capsule, b"dlpack_exchange_api")
-        if api[0] & 0xFFFFFFFF == 1 and api[5]:  # The major version, and the non-owning view.
-            _shared[DESCRIBE_TENSOR] = api[5]
-            _shared[TENSOR] = id(next(k for k in kind.__mro__ if k.__name__ == "Tensor"))
-        return False
-    return bool(_shared[TENSOR])
+    if _shared[TENSOR]:
+        return True
+    api = c_api.capsule_words(layout.types[0].__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    if api[0] & 0xFFFFFFFF == 1 and api[5]:  # The major version, and the non-owning view.
+        _shared[DESCRIBE_TENSOR : KEYS + 1] = api[5], layout.implementation, layout.keys
+        _shared[TENSOR] = id(layout.types[0])
+    return False
 
 
 def remember(

@@ -26,13 +26,12 @@ C_INT = 0xFFFFFFFF
 DATA, RANK, SHAPE, STRIDES, _BASE, DTYPE, FLAGS = range(7)
 WRITABILITY = 0x80000400
 DL_DATA, DL_DEVICE, DL_RANK_AND_DTYPE, DL_SHAPE, DL_STRIDES, DL_OFFSET, DL_WORDS = range(7)
-DL_COMPLEX = 5
 
 incref, decref, clear_error = external("Py_IncRef"), external("Py_DecRef"), external("PyErr_Clear")
 is_subtype, is_true = external("PyType_IsSubtype"), external("PyObject_IsTrue")
 get_item, get_attribute = external("PyObject_GetItem"), external("PyObject_GetAttr")
 length_of, item_at = external("PySequence_Size"), external("PySequence_GetItem")
-call, call_method = external("PyObject_Vectorcall"), external("PyObject_VectorcallMethod")
+call = external("PyObject_Vectorcall")
 get_variable, new_bytes = external("PyContextVar_Get"), external("PyBytes_FromStringAndSize")
 release_gil, acquire_gil = external("PyEval_SaveThread"), external("PyEval_RestoreThread")
 malloc, free, no_memory = map(external, ("PyMem_Malloc", "PyMem_Free", "PyErr_NoMemory"))
@@ -108,7 +107,9 @@ def _fingerprint(own: int, shared: int, arguments: int, count: int, key: int, po
         argument, place = read(arguments, index), key + length * WORD
         if length > KEY_WORDS - 2 * LONGEST - 8 or index == at.MAX_ARGUMENTS:
             return 0
-        words = _describe_array(shared, argument, place, pointers + index * WORD)
+        words = -1
+        if argument != read(shared, at.NONE):
+            words = _describe_array(shared, argument, place, pointers + index * WORD)
         if words < 0:
             words = _describe_other(shared, argument, place, read(own, at.PINNED) >> index & 1)
         if not words:
@@ -129,34 +130,26 @@ def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
         write(place, 2, rank << 32 | read_int(fields, FLAGS) & WRITABILITY)
         write(pointer, 0, read(fields, DATA))
     elif tensor and is_subtype(kind, tensor) & C_INT:
+        view, words = reserve_view(), 5
         write(place, 1, _identity(get_attribute(operand, read(shared, at.REQUIRES_GRAD))))
-        write(pointer, 0, operand)
-        write(place, 2, read(place, 1) and _ask(shared, at.IS_NEG, pointer))
-        view, words = reserve_view(), 6
         if (
-            not read(place, 2)
+            not read(place, 1)
             or call_address(read(shared, at.DESCRIBE_TENSOR), operand, view) & C_INT
         ):
             return 0
         rank, shape = read_int(view, DL_RANK_AND_DTYPE), read(view, DL_SHAPE)
         strides = read(view, DL_STRIDES)
+        write(place, 2, read(read(operand, read(shared, at.IMPLEMENTATION)), read(shared, at.KEYS)))
         write(place, 3, read(view, DL_DEVICE))
         write(place, 4, read(view, DL_RANK_AND_DTYPE))
-        is_complex = read(view, DL_RANK_AND_DTYPE) >> 32 & 0xFF == DL_COMPLEX
-        write(place, 5, _ask(shared, at.IS_CONJ, pointer) if is_complex else 1)
         write(pointer, 0, read(view, DL_DATA) + read(view, DL_OFFSET))
-        if rank > LONGEST or not read(place, 5) or not read(view, DL_DATA):
+        if rank > LONGEST or not read(view, DL_DATA):
             return 0
     else:
         return -1
     _copy(shape, place + words * WORD, rank)
     _copy(strides, place + (words + rank) * WORD, rank)
     return words + 2 * rank
-
-
-@inline
-def _ask(shared: int, method: int, tensor_at: int) -> int:
-    return _identity(call_method(read(shared, method), tensor_at, 1, 0))
 
 
 @inline
