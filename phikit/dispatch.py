@@ -48,7 +48,7 @@ class Kernel:
     def remove(self) -> None:
         """Take this kernel out of the table, uncovering any that it was registered over."""
         _table[self.key] = tuple(kernel for kernel in _table[self.key] if kernel is not self)
-        _notify()
+        note_change()
 
     def __repr__(self) -> str:
         dtypes = "" if self.dtypes is None else f" for {_listed(self.dtypes)}"
@@ -73,7 +73,7 @@ def add(kernel: Kernel) -> Kernel:
                 f"argument '{field}' is {value!r}, expected one of {', '.join(known)}"
             )
     _table[kernel.key] = (kernel, *_table.get(kernel.key, ()))
-    _notify()
+    note_change()
     return kernel
 
 
@@ -103,7 +103,8 @@ def _listed(dtypes: set[DType] | frozenset[DType]) -> str:
     return ", ".join(sorted(map(name_of, dtypes)))
 
 
-def _notify() -> None:
+def note_change() -> None:
+    """Have everything that was planned from the table dropped."""
     global version
     version += 1
     for notify in on_change:

@@ -94,6 +94,10 @@ def kind_of(dtype: DType) -> str:
     return "f" if name_of(dtype) in FLOAT_FORMATS else dtype.kind
 
 
+def same_kind_or_wider(source: DType, target: DType) -> bool:
+    return "buifc".index(kind_of(source)) <= "buifc".index(kind_of(target))
+
+
 def is_narrow(dtype: DType) -> bool:
     """Whether this is a float that is stored in under 32 bits and computed in float32."""
     return dtype.itemsize < 4 and kind_of(dtype) == "f"

@@ -274,11 +274,6 @@ def _device_of(pointer: int) -> int:
     return int(bool(pointer) and region.base in _executors[1].allocations)
 
 
-def _drop_plans() -> None:
-    for notify in dispatch.on_change:
-        notify()
-
-
 @contextlib.contextmanager
 def ptx_target() -> Iterator[PtxTarget]:
     """Put the executor in the place of the GPU. Fails without the `cuda` extra."""
@@ -291,11 +286,11 @@ def ptx_target() -> Iterator[PtxTarget]:
         mock.patch.dict(seam.drivers, clear=True),
         mock.patch.multiple(seam, open_driver=_open_executor, device_of=_device_of),
     ):
-        _drop_plans()  # They hold kernels that another driver loaded.
+        dispatch.note_change()  # They hold kernels that another driver loaded.
         try:
             yield PtxTarget(_executors[0])
         finally:
-            _drop_plans()
+            dispatch.note_change()
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from phikit.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, kind_of, name_of
 from phikit.errors import ArgumentError, AxisError, DTypeError, ShapeError
-from phikit.meta.tensor import Inference, MetaTensor, as_axis
+from phikit.meta.tensor import Inference, MetaTensor, as_axis, as_flag
 
 
 class ReductionRule(NamedTuple):
@@ -27,9 +27,8 @@ TRUTH = ReductionRule(lambda x: BOOL)
 def infer_reduction(
     rule: ReductionRule, x: MetaTensor, axis: Any, keepdims: Any, dtype: Any = None
 ) -> Inference:
-    reduced = _normalize_axes(axis, x)
-    if not isinstance(keepdims, int | np.integer | np.bool_):
-        raise ArgumentError(f"argument 'keepdims' is {keepdims!r}, expected True or False")
+    reduced = normalize_axes(axis, x)
+    keepdims = as_flag(keepdims, "keepdims")
     if not rule.has_identity:
         for dim in reduced:
             if x.shape[dim] == 0:
@@ -65,28 +64,30 @@ def _asked_dtype(dtype: Any, x: MetaTensor) -> DType:
     return asked
 
 
-def _normalize_axes(axis: Any, x: MetaTensor) -> tuple[int, ...]:
+def normalize_axes(axis: Any, x: MetaTensor, argument: str = "axis") -> tuple[int, ...]:
     """The reduced dims, sorted and counted from the front."""
     rank = x.ndim
     if axis is None:
         return tuple(range(rank))
     if isinstance(axis, list) and not axis:
         raise ArgumentError(
-            "argument 'axis' is [], expected None to reduce every dim or () to reduce none"
+            f"argument '{argument}' is [], expected None to reduce every dim or () to reduce none"
         )
     is_sequence = isinstance(axis, tuple | list)
     try:
         listed = [as_axis(each) for each in (axis if is_sequence else (axis,))]
     except TypeError:
         raise ArgumentError(
-            f"argument 'axis' is {axis!r}, expected an integer, a tuple of integers or None"
+            f"argument '{argument}' is {axis!r}, expected an integer, a tuple of integers or None"
         ) from None
     if rank == 0 and not is_sequence and listed[0] in (0, -1):
         return ()  # NumPy and Paddle both let a scalar be reduced over axis 0.
     if not all(-rank <= each < rank for each in listed):
         expected = f"{-rank} to {rank - 1}" if rank else "None or ()"
-        raise AxisError(f"argument 'axis' is {axis}, expected {expected} for x: {x}")
+        raise AxisError(f"argument '{argument}' is {axis}, expected {expected} for x: {x}")
     dims = sorted({each % rank for each in listed})
     if len(dims) < len(listed):
-        raise AxisError(f"argument 'axis' is {axis}, expected each dim at most once for x: {x}")
+        raise AxisError(
+            f"argument '{argument}' is {axis}, expected each dim at most once for x: {x}"
+        )
     return tuple(dims)

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from phikit.dtypes import DType, as_dtype, name_of
 from phikit.errors import ArgumentError, ShapeError, raised_by
 
@@ -93,6 +95,12 @@ def as_axis(axis: Any) -> int:
     if isinstance(axis, bool):  # Most likely a `keepdims` passed by position.
         raise TypeError
     return operator.index(axis)
+
+
+def as_flag(value: Any, argument: str) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise ArgumentError(f"argument '{argument}' is {value!r}, expected True or False")
+    return bool(value)
 
 
 class Inference(NamedTuple):

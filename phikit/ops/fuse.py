@@ -5,12 +5,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from phikit import dispatch
 from phikit.arrays import host
 from phikit.arrays.adopt import meta_of
 from phikit.arrays.operand import CPU, Operand, Spec
 from phikit.dtypes import NUMBERS, as_dtype
-from phikit.errors import ArgumentError, PhikitError, TraceError
+from phikit.errors import ArgumentError, PhikitError
 from phikit.meta import MetaTensor
 from phikit.ops.call import (
     MAX_PLANS,
@@ -24,12 +26,12 @@ from phikit.ops.call import (
 )
 from phikit.ops.fused_plan import FusedPlan, plan_graph
 from phikit.settings import current_flags
+from phikit.trace.containers import Rebuild, is_array, taken_apart, with_arrays_as
 from phikit.trace.graph import Graph
-from phikit.trace.recorder import MAX_INPUTS, Recorder, Source, recorder_among
+from phikit.trace.recorder import Recorder, Source, recorder_among
 from phikit.trace.watch import Watch, is_constant
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__")
 
 
 def fuse(function: _Function) -> _Function:
@@ -41,15 +43,16 @@ def fuse(function: _Function) -> _Function:
     """
     if not callable(function):
         raise ArgumentError(f"fuse: argument 'function' is {function!r}, expected a function")
-    callers: dict[Any, _FusedCaller] = {}
-    watch: Watch | None = None
+    # One variable, so that no thread pairs a new watch with callers from before the change.
+    current: tuple[Watch, dict[Any, _FusedCaller]] | None = None
 
     @functools.wraps(function)
     def fused(*arguments: Any, **keywords: Any) -> Any:
-        nonlocal watch
-        if watch is None or not watch.is_unchanged():
-            watch = Watch(function)
-            callers.clear()
+        nonlocal current
+        state = current
+        if state is None or not state[0].is_unchanged():
+            state = current = Watch(function), {}
+        watch, callers = state
         form = (len(arguments), *keywords) if keywords else len(arguments)
         caller = callers.get(form)
         if caller is None:
@@ -60,51 +63,83 @@ def fuse(function: _Function) -> _Function:
     return fused  # type: ignore[return-value]
 
 
-def fused_op(name: str, function: Callable[..., Any], pinned: Sequence[int] = ()) -> Replaying:
-    """`run(*arguments)` is one of phikit's own functions, fused. These need no watching."""
-    return _FusedCaller(function, (), is_blind=False, name=name, pinned=pinned)
+def fused_op(name: str, function: Callable[..., Any], operands: int = 1) -> Replaying:
+    """`run(*arguments)` is one of phikit's own functions, fused. These need no watching.
+
+    The first `operands` arguments are arrays, even if given as lists or numbers, though all but
+    the very first may be None. NumPy scalars after those are constants.
+    """
+    return _FusedOp(name, function, operands)
 
 
 class _Trace(NamedTuple):
     graph: Graph
     sources: Sequence[Source]
-    rebuild: Callable[[Any], Any] | None
+    rebuild: Rebuild | None
     """Puts several results into the kind of container that the function returned."""
+
+
+class _NewlyPinned(Exception):
+    """A trace needed the values of these arguments, which the call's key does not have."""
+
+    def __init__(self, positions: frozenset[int]) -> None:
+        self.positions = positions
 
 
 class _FusedCaller(Replaying):
     """Calls of a function with one set of keywords, whose values follow the other arguments."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        keywords: tuple[str, ...],
-        is_blind: bool,
-        name: str | None = None,
-        pinned: Sequence[int] = (),
+        self, function: Callable[..., Any], keywords: tuple[str, ...], is_blind: bool
     ) -> None:
-        super().__init__(name or getattr(function, "__name__", "fuse"), pinned)
+        super().__init__(getattr(function, "__name__", "fuse"), ())
         self.function, self.keywords, self.is_blind = function, keywords, is_blind
-        self.is_an_op = name is not None
         self._known: dict[Any, tuple[_Trace, FusedPlan]] = {}
-        self._version = dispatch.version
 
     def blame(self, error: PhikitError) -> None:
         # In a user's function the op at fault says more, and the traceback has the line.
-        error.op = self.name if self.is_an_op else error.op or self.name
+        error.op = error.op or self.name
+
+    def is_operand(self, position: int, thing: Any, pinned: frozenset[int]) -> bool:
+        return is_array(thing) and not (position in pinned and isinstance(thing, np.generic))
 
     def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
-        if recorder_among(arguments):
-            return self._apply(arguments)
-        arrays = {i: x for i, x in enumerate(arguments) if _is_array(x)}
+        if recorder := recorder_among(arguments):
+            return self._apply(self._joined(recorder, arguments))
+        while True:
+            pinned = self.pinned
+            try:
+                return self._run(fingerprint, arguments, pinned)
+            except _NewlyPinned as news:
+                self.start_afresh(pinned | news.positions)
+                fingerprint = None
+
+    def _joined(self, recorder: Recorder, arguments: tuple[Any, ...]) -> list[Any]:
+        """The arguments of a call from inside a traced function, with tracers for all arrays."""
+        everywhere = frozenset(range(len(arguments)))
+        return [
+            recorder.tracer_for(each, self._name_of(index, arguments))
+            if self.is_operand(index, each, everywhere)
+            else with_arrays_as(recorder.tracer_for, each)
+            for index, each in enumerate(arguments)
+        ]
+
+    def _run(
+        self, fingerprint: bytes | None, arguments: tuple[Any, ...], pinned: frozenset[int]
+    ) -> Any:
+        arrays = {i: x for i, x in enumerate(arguments) if self.is_operand(i, x, pinned)}
         observe = observer.get()
         if not observe and any(isinstance(each, MetaTensor) for each in arrays.values()):
-            return self._infer(arguments, arrays)
+            return self._infer(arguments, arrays, pinned)
         adopted = {i: adopt_or_imagine(x, self._name_of(i, arguments)) for i, x in arrays.items()}
         others = [each for index, each in enumerate(arguments) if index not in arrays]
         is_repeatable = not self.is_blind and all(map(_is_settled, others))
-        pinned = self.pinned
-        trace, plan = self._look_up(arguments, adopted, is_repeatable)
+        key = _key_of(arguments, adopted, pinned) if is_repeatable else None
+        trace, plan = known = self._known.get(key) or self._plan(arguments, adopted, pinned)
+        if is_repeatable:
+            if len(self._known) >= MAX_PLANS:
+                self._known.clear()
+            self._known[key] = known
         if observe:
             return observe(plan)
 
@@ -113,61 +148,50 @@ class _FusedCaller(Replaying):
         outputs = [allocate(stream) for allocate in plan.allocators]
         if plan.program is not None:
             launch(plan.program, operands, outputs)
-        # A fingerprint that was taken before a number was pinned lacks its value.
-        if is_repeatable and pinned == self.pinned and outputs[0].spec.device == CPU:
-            if fingerprint and len(adopted) == sum(x.position in adopted for x in trace.sources):
+        # Another thread may have pinned a number since the fingerprint was taken.
+        if is_repeatable and pinned is self.pinned and outputs[0].spec.device == CPU:
+            if fingerprint:
                 sources, rebuild = trace.sources, trace.rebuild
                 shortcuts().remember_fused(fingerprint, plan, arguments, sources, operands, rebuild)
             self.note(plan)
         results = [plan.library.present(output.array) for output in outputs]
         return trace.rebuild(results) if trace.rebuild else results[0]
 
-    def _look_up(
-        self, arguments: tuple[Any, ...], adopted: dict[int, Operand], is_repeatable: bool
+    def _plan(
+        self, arguments: tuple[Any, ...], adopted: dict[int, Operand], pinned: frozenset[int]
     ) -> tuple[_Trace, FusedPlan]:
-        if self._version != dispatch.version or len(self._known) >= MAX_PLANS:
-            self._known, self._version = {}, dispatch.version
-        if is_repeatable and (known := self._known.get(self._key(arguments, adopted))):
-            return known
         metas = {
             i: MetaTensor.trusted(x.spec.shape, as_dtype(x.spec.dtype)) for i, x in adopted.items()
         }
-        trace = self._trace(arguments, metas)
+        trace = self._trace(arguments, metas, pinned)
         names = tuple(self._name_of(source.position, arguments) for source in trace.sources)
         inputs = tuple(_kind_of(source, adopted) for source in trace.sources)
         follows_inputs = not current_flags.get().force_stride_compute_contig_out
-        known = trace, plan_graph(self.name, trace.graph, names, inputs, follows_inputs)
-        if is_repeatable:
-            self._known[self._key(arguments, adopted)] = known
-        return known
+        return trace, plan_graph(self.name, trace.graph, names, inputs, follows_inputs)
 
-    def _key(self, arguments: tuple[Any, ...], adopted: dict[int, Operand]) -> Any:
-        key: list[Any] = [current_flags.get(), self.pinned]
-        for index, each in enumerate(arguments):
-            if index in adopted:
-                key.append((adopted[index].spec, adopted[index].library))
-            else:
-                is_free = type(each) in NUMBERS and index not in self.pinned
-                key.append(type(each) if is_free else frozen(each))
-        return tuple(key)
+    def _trace(
+        self, arguments: tuple[Any, ...], arrays: dict[int, MetaTensor], pinned: frozenset[int]
+    ) -> _Trace:
+        recorder = Recorder()
 
-    def _trace(self, arguments: tuple[Any, ...], arrays: dict[int, MetaTensor]) -> _Trace:
-        recorder, token = Recorder(), observer.set(None)
+        def stand_in(index: int, thing: Any) -> Any:
+            if index in arrays:
+                return recorder.array_argument(index, arrays[index], thing)
+            if type(thing) in NUMBERS and index not in pinned:
+                return recorder.number_argument(index, thing)
+            if isinstance(thing, np.generic):  # Else a fingerprint would have only its type.
+                recorder.pinned |= {index}
+            return with_arrays_as(recorder.tracer_for, thing)
+
+        token = observer.set(None)
         try:
-            returned = self._apply(
-                [
-                    recorder.argument(index, arrays.get(index, each))
-                    if index in arrays or (type(each) in NUMBERS and index not in self.pinned)
-                    else each
-                    for index, each in enumerate(arguments)
-                ]
-            )
+            returned = self._apply([stand_in(*each) for each in enumerate(arguments)])
         finally:
             observer.reset(token)
-        results, rebuild = _taken_apart(returned)
+        results, rebuild = taken_apart(returned)
         graph = recorder.graph_of(results)
-        if not recorder.pinned <= self.pinned:
-            self.start_afresh(self.pinned | recorder.pinned)
+        if not recorder.pinned <= pinned:
+            raise _NewlyPinned(recorder.pinned)
         return _Trace(graph, recorder.sources, rebuild)
 
     def _apply(self, arguments: Sequence[Any]) -> Any:
@@ -175,10 +199,13 @@ class _FusedCaller(Replaying):
         keywords = dict(zip(self.keywords, arguments[count:], strict=True))
         return self.function(*arguments[:count], **keywords)
 
-    def _infer(self, arguments: tuple[Any, ...], arrays: dict[int, Any]) -> Any:
+    def _infer(
+        self, arguments: tuple[Any, ...], arrays: dict[int, Any], pinned: frozenset[int]
+    ) -> Any:
         metas = {i: meta_of(x, self._name_of(i, arguments)) for i, x in arrays.items()}
-        graph, _, rebuild = self._trace(arguments, metas)
-        results = [MetaTensor.trusted(*graph.nodes[output][2:4]) for output in graph.outputs]
+        graph, _, rebuild = self._trace(arguments, metas, pinned)
+        nodes = [graph.nodes[output] for output in graph.outputs]
+        results = [MetaTensor.trusted(node.shape, node.dtype) for node in nodes]
         return rebuild(results) if rebuild else results[0]
 
     def _operand(
@@ -197,20 +224,29 @@ class _FusedCaller(Replaying):
         count = len(arguments) - len(self.keywords)
         if position >= count:
             return self.keywords[position - count]
-        names = _positional_names(self.function)
-        return names[position] if position < len(names) else str(position)
+        return self._names[position] if position < len(self._names) else str(position)
+
+    @functools.cached_property
+    def _names(self) -> list[str]:
+        try:
+            parameters = inspect.signature(self.function).parameters.values()
+        except ValueError:  # Functions written in C need not say.
+            return []
+        return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
-@functools.lru_cache(maxsize=256)
-def _positional_names(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+class _FusedOp(_FusedCaller):
+    def __init__(self, name: str, function: Callable[..., Any], operands: int) -> None:
+        super().__init__(function, (), is_blind=False)
+        self.name, self.operands = name, operands
 
+    def blame(self, error: PhikitError) -> None:
+        error.op = self.name
 
-def _is_array(thing: Any) -> bool:
-    if type(thing) in NUMBERS or isinstance(thing, type):
-        return False
-    return isinstance(thing, MetaTensor) or any(hasattr(thing, name) for name in _ARRAY_PROTOCOLS)
+    def is_operand(self, position: int, thing: Any, pinned: frozenset[int]) -> bool:
+        if position < self.operands:
+            return position == 0 or thing is not None
+        return is_array(thing) and not isinstance(thing, np.generic)
 
 
 def _is_settled(thing: Any) -> bool:
@@ -218,6 +254,16 @@ def _is_settled(thing: Any) -> bool:
     if type(thing) in (tuple, list):
         return all(type(each) is not list and _is_settled(each) for each in thing)
     return is_constant(thing)
+
+
+def _key_of(arguments: Sequence[Any], adopted: dict[int, Operand], pinned: frozenset[int]) -> Any:
+    key: list[Any] = [dispatch.version, current_flags.get(), pinned]
+    for index, each in enumerate(arguments):
+        if index in adopted:
+            key.append((adopted[index].spec, adopted[index].library))
+        else:
+            key.append(frozen(each) if index in pinned or type(each) not in NUMBERS else type(each))
+    return tuple(key)
 
 
 def _kind_of(source: Source, adopted: dict[int, Operand]) -> tuple[Spec, Any]:
@@ -229,24 +275,3 @@ def _kind_of(source: Source, adopted: dict[int, Operand]) -> tuple[Spec, Any]:
         else adopted[source.position]
     )
     return operand.spec, operand.library
-
-
-def _taken_apart(returned: Any) -> tuple[list[Any], Callable[[Any], Any] | None]:
-    rebuild: Callable[[Any], Any] | None = None
-    results = [returned]
-    if isinstance(returned, dict):
-        keys = list(returned)
-        results, rebuild = (
-            list(returned.values()),
-            lambda values: dict(zip(keys, values, strict=True)),
-        )
-    elif isinstance(returned, tuple | list):
-        results, rebuild = list(returned), getattr(type(returned), "_make", type(returned))
-    if not 0 < len(results) <= MAX_INPUTS or not all(
-        _is_array(x) or isinstance(x, NUMBERS) for x in results
-    ):
-        raise TraceError(
-            f"the function returned {returned!r}, expected an array, or a tuple, list or dict of "
-            f"1 to {MAX_INPUTS} arrays"
-        )
-    return results, rebuild

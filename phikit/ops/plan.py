@@ -10,7 +10,7 @@ from phikit.arrays import host
 from phikit.arrays.operand import CPU, Device, Library, Operand, Spec, dense_strides
 from phikit.arrays.overlap import may_overlap_itself
 from phikit.dispatch import Kernel, Key, Op
-from phikit.dtypes import DType, as_dtype, kind_of, name_of
+from phikit.dtypes import as_dtype, name_of, same_kind_or_wider
 from phikit.errors import DeviceError, DTypeError, OutputError, ShapeError
 from phikit.kernels.call import Call, Program
 from phikit.kernels.expression import Builder
@@ -101,7 +101,7 @@ def fit_output(inference: Inference, out: MetaTensor) -> Inference:
     )
     if not fits:
         raise ShapeError(f"argument 'out' has shape {out.shape}, expected {result.shape}")
-    if not _same_kind_or_wider(result.dtype, out.dtype):
+    if not same_kind_or_wider(result.dtype, out.dtype):
         raise DTypeError(
             f"argument 'out' has dtype {name_of(out.dtype)}, expected {name_of(result.dtype)} "
             "or a dtype that it casts to under NumPy's 'same_kind' rule"
@@ -111,10 +111,6 @@ def fit_output(inference: Inference, out: MetaTensor) -> Inference:
     if inference.widens:
         dtype = widened(dtype, out.dtype)
     return inference._replace(result=out, dtype=dtype, space=space, first_dims=first_dims)
-
-
-def _same_kind_or_wider(source: DType, target: DType) -> bool:
-    return "buifc".index(kind_of(source)) <= "buifc".index(kind_of(target))
 
 
 def plain(spec: Spec) -> Spec:

@@ -121,7 +121,7 @@ def _named_by(arguments: Sequence[Any]) -> list[Any]:
     """The objects whose addresses a fingerprint has, which must not be reused. No array is one."""
     held: list[Any] = [current_flags.get()]
     for thing in arguments:
-        if hasattr(thing, "ndim") and not isinstance(thing, type):
+        if hasattr(thing, "ndim") and not is_constant(thing):
             held += [type(thing), thing.dtype]
         else:
             held += _items(thing)

@@ -25,7 +25,7 @@ class _PathRecorder(Recorder):
             raise TraceError("the function loops on a value, expected a fixed number of rounds")
         return self.answers.setdefault(condition.position, True)
 
-    def position_of(self, operand: Any, dtype: DType) -> int:
+    def position_of(self, operand: Any, dtype: DType, *, is_exact: bool = False) -> int:
         if type(operand) is Tracer:
             return super().position_of(operand, dtype)
         if type(operand) in (*NUMBERS, bool):
@@ -43,7 +43,9 @@ def trace_scalars(function: Callable[..., Any], dtypes: Sequence[DType]) -> Grap
         if next(paths, None) is None:
             raise TraceError(f"the function has more than {MAX_PATHS} paths through its branches")
         recorder.answers = dict(given)
-        scalars = [recorder.argument(i, MetaTensor.trusted((), d)) for i, d in enumerate(dtypes)]
+        scalars = [
+            recorder.array_argument(i, MetaTensor.trusted((), d)) for i, d in enumerate(dtypes)
+        ]
         for scalar in scalars:
             scalar.is_shared = False  # On a number, += binds a new value.
         result = function(*scalars)

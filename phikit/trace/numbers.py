@@ -1,31 +1,60 @@
 """Stands in for a number that was passed to a traced function, so that any value will do."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from phikit.dtypes import NUMBERS
-from phikit.meta import Number
+from phikit.meta import MetaTensor, Number
 
 if TYPE_CHECKING:
     from phikit.trace.recorder import Recorder
 
+MAX_STEPS = 64
+"""Of the arithmetic that is redone on every call. Shared terms count each time, so it can swell."""
 
-def _arithmetic(function: Callable[..., Any], *, reflected: bool = False) -> Any:
+
+def _by_value(function: Callable[..., Any], *, reflected: bool = False) -> Any:
     def method(self: "TracedNumber", *others: Any) -> Any:
-        operands = (*others, self) if reflected else (self, *others)
-        if not all(type(each) in (*NUMBERS, bool, TracedNumber) for each in others):
+        if any(map(_is_traced_array, others)):
             return NotImplemented
-        value = function(*(x.value if type(x) is TracedNumber else x for x in operands))
-        traced = [x for x in operands if type(x) is TracedNumber]
-        if function is operator.pow and type(value) is not float:
-            # Whether this power is an int, a float or complex depends on the values.
-            return function(*map(pinned, operands))
-        positions = frozenset().union(*(x.positions for x in traced))
-        parts = [x.compute if type(x) is TracedNumber else _always(x) for x in operands]
-        return TracedNumber(self.recorder, value, positions, _applying(function, *parts))
+        return function(*pinned((*others, self) if reflected else (self, *others)))
 
     return method
+
+
+def _arithmetic(function: Callable[..., Any], *, reflected: bool = False) -> Any:
+    by_value = _by_value(function, reflected=reflected)
+
+    def method(self: "TracedNumber", *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        traced = [x for x in operands if type(x) is TracedNumber]
+        steps = 1 + sum(x.steps for x in traced)
+        if steps > MAX_STEPS or any(type(x) not in (*NUMBERS, bool, TracedNumber) for x in others):
+            return by_value(self, *others)
+        values = [x.value if type(x) is TracedNumber else x for x in operands]
+        value = function(*values)
+        if function is operator.pow and not _is_always_a_float(operands, values):
+            return by_value(self, *others)
+        positions = frozenset().union(*(x.positions for x in traced))
+        parts = [x.compute if type(x) is TracedNumber else _always(x) for x in operands]
+        return TracedNumber(self.recorder, value, positions, _applying(function, *parts), steps)
+
+    return method
+
+
+def _is_always_a_float(operands: tuple[Any, ...], values: list[Any]) -> bool:
+    """Whether a power is an int, a float or complex can depend on the signs of its operands."""
+    base, exponent = map(type, values)
+    has_fixed_positive_base = base in (int, float) and type(operands[0]) is base and values[0] > 0
+    return (base, exponent) == (float, int) or (exponent is float and has_fixed_positive_base)
+
+
+def _is_traced_array(thing: Any) -> bool:
+    return type(thing) is not TracedNumber and isinstance(thing, MetaTensor)
 
 
 def _always(value: Any) -> Callable[..., Any]:
@@ -38,15 +67,6 @@ def _applying(function: Any, x: Callable[..., Any], y: Any = None) -> Callable[.
     return lambda *arguments: function(x(*arguments), y(*arguments))
 
 
-def _by_value(function: Callable[..., Any]) -> Any:
-    def method(self: "TracedNumber", *others: Any) -> Any:
-        if not all(type(each) in (*NUMBERS, bool, str, TracedNumber) for each in others):
-            return NotImplemented
-        return function(pinned(self), *map(pinned, others))
-
-    return method
-
-
 class TracedNumber(Number):
     """Arithmetic with other numbers is done by Python, on every call.
 
@@ -54,8 +74,7 @@ class TracedNumber(Number):
     each of their values selects a trace of its own.
     """
 
-    __slots__ = ("compute", "positions", "recorder", "value")
-    __array_ufunc__ = None
+    __slots__ = ("compute", "positions", "recorder", "steps", "value")
 
     def __init__(
         self,
@@ -63,9 +82,10 @@ class TracedNumber(Number):
         value: Any,
         positions: frozenset[int],
         compute: Callable[..., Any],
+        steps: int = 0,
     ) -> None:
         super().__init__(type(value))
-        self.recorder, self.value, self.positions = recorder, value, positions
+        self.recorder, self.value, self.positions, self.steps = recorder, value, positions, steps
         self.compute = compute
         """Gives the value from all the arguments of a call."""
 
@@ -74,10 +94,17 @@ class TracedNumber(Number):
         """For `isinstance`. A real subclass of float would let C read the value unnoticed."""
         return self.python_type
 
-    def __repr__(self) -> str:
-        return repr(pinned(self))
+    def __getattr__(self, name: str) -> Any:
+        getattr(self.python_type, name)  # Asking for what numbers lack pins nothing.
+        return getattr(pinned(self), name)
 
-    __str__ = __repr__
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(pinned(self), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(map(_is_traced_array, inputs)):
+            return NotImplemented
+        return getattr(ufunc, method)(*pinned(inputs), **options)
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
@@ -86,9 +113,13 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
     setattr(TracedNumber, f"__r{_name}__", _arithmetic(_function, reflected=True))
 for _name in ("neg", "pos", "abs"):
     setattr(TracedNumber, f"__{_name}__", _arithmetic(getattr(operator, _name)))
-for _name in ("lt", "le", "eq", "ne", "gt", "ge", "index", "lshift", "rshift"):
+for _name in ("lshift", "rshift", "and", "or", "xor", "divmod"):
+    _function = getattr(operator, f"__{_name}__", divmod)
+    setattr(TracedNumber, f"__{_name}__", _by_value(_function))
+    setattr(TracedNumber, f"__r{_name}__", _by_value(_function, reflected=True))
+for _name in ("lt", "le", "eq", "ne", "gt", "ge", "index", "invert"):
     setattr(TracedNumber, f"__{_name}__", _by_value(getattr(operator, _name)))
-for _function in (bool, int, float, complex, hash, round, format, divmod):
+for _function in (bool, int, float, complex, hash, round, format, repr, str, math.trunc):
     setattr(TracedNumber, f"__{_function.__name__}__", _by_value(_function))
 
 

@@ -1,12 +1,15 @@
 """Builds a graph from the ops that are called on tracers."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from phikit import dispatch
 from phikit.arrays.adopt import meta_of
 from phikit.dispatch import Op
-from phikit.dtypes import NUMBERS, DType, compute_dtype
+from phikit.dtypes import BOOL, NUMBERS, DType, compute_dtype
 from phikit.errors import TraceError
 from phikit.meta import MetaTensor
 from phikit.trace.graph import INPUT, LITERAL, Graph, Node
@@ -42,19 +45,33 @@ class Recorder:
         """The number arguments whose values the graph depends on."""
         self._positions: dict[Any, int] = {}
         self._plain_numbers: dict[Any, int] = {}
+        self._numpy_scalars: dict[int, tuple[int, np.generic]] = {}
 
-    def argument(self, position: int, value: Any) -> Any:
-        """What stands in for a Python number, or for the array that a MetaTensor describes."""
-        if type(value) not in NUMBERS:
-            return Tracer(self, self._input(position, Source(position), value))
+    def array_argument(self, position: int, meta: MetaTensor, array: Any = None) -> Tracer:
+        tracer = Tracer(self, self._input(position, Source(position), meta))
+        if isinstance(array, np.generic):
+            self._numpy_scalars[tracer.position] = position, array
+        return tracer
+
+    def number_argument(self, position: int, value: complex) -> TracedNumber:
         number = TracedNumber(self, value, frozenset([position]), lambda *given: given[position])
         self._plain_numbers[number.compute] = position
         return number
 
+    def tracer_for(self, operand: Any, argument: str = "constant") -> Any:
+        """What stands in for an array that is no argument of the traced function."""
+        if type(operand) is Tracer:
+            return operand
+        return Tracer(self, self.position_of(operand, meta_of(operand, argument).dtype))
+
     def apply(self, op: Op, operands: Sequence[Any], attributes: Sequence[Any]) -> Tracer:
         metas = [meta_of(x, name) for x, name in zip(operands, op.operands, strict=True)]
         inference = op.infer(*metas, *pinned(attributes))
-        arguments = [self.position_of(x, d) for x, d in zip(operands, inference.casts, strict=True)]
+        # Narrow floats are computed in float32, so their numbers keep that much precision.
+        # But x == 0.1 has to hold for the x that was made from 0.1.
+        is_exact = inference.dtype == BOOL
+        pairs = zip(operands, inference.casts, strict=True)
+        arguments = [self.position_of(x, dtype, is_exact=is_exact) for x, dtype in pairs]
         is_power = op.name == "pow" and not dispatch.has_custom_kernel("pow")
         if is_power and type(operands[1]) in NUMBERS and operands[1] in _PLAIN_POWERS:
             arguments[1] = self.literal(operands[1], inference.casts[1])
@@ -63,7 +80,20 @@ class Recorder:
             Node(op.name, tuple(arguments), result.shape, result.dtype, inference)
         )
 
+    def value_of(self, tracer: Tracer) -> Any:
+        """Only an argument that is a NumPy scalar has one, and that pins it."""
+        if tracer.position not in self._numpy_scalars:
+            raise TraceError(
+                f"the value of an array ({tracer}) was asked for, which is not known while "
+                "tracing; expected phikit's ops, such as pk.exp for math.exp"
+            )
+        position, value = self._numpy_scalars[tracer.position]
+        self.pinned |= {position}
+        return value
+
     def decide(self, condition: Tracer) -> bool:
+        if condition.position in self._numpy_scalars:
+            return bool(self.value_of(condition))
         raise TraceError(
             f"the function branches on the value of an array ({condition}), which is not known "
             "while tracing; expected pk.where(condition, x, y)"
@@ -79,19 +109,21 @@ class Recorder:
     def literal(self, number: complex, dtype: DType) -> int:
         return self._add(Node(LITERAL, (), (), dtype, repr(number)))
 
-    def position_of(self, operand: Any, dtype: DType) -> int:
+    def position_of(self, operand: Any, dtype: DType, *, is_exact: bool = False) -> int:
         """The node of any operand. A number has no dtype of its own, and takes this one."""
         if getattr(operand, "recorder", self) is not self or type(operand) is MetaTensor:
             raise TraceError(f"{operand!r} is not of this call, expected to get it as an argument")
         if type(operand) is Tracer:
             return operand.position
-        # Narrow floats are computed in float32, so their numbers keep that much precision.
-        scalar, stored = MetaTensor.trusted((), dtype), compute_dtype(dtype)
+        scalar, stored = MetaTensor.trusted((), dtype), dtype if is_exact else compute_dtype(dtype)
         if type(operand) is TracedNumber:
             source = Source(self._plain_numbers.get(operand.compute), operand.compute, None, stored)
-            return self._input((operand.compute, dtype), source, scalar)
+            return self._input((operand.compute, dtype, stored), source, scalar)
         if type(operand) in NUMBERS:
-            return self._input((repr(operand), dtype), Source(None, None, operand, stored), scalar)
+            source = Source(None, None, operand, stored)
+            return self._input((repr(operand), dtype, stored), source, scalar)
+        if isinstance(operand, tuple | list):  # The trace outlives the call, and lists change.
+            operand = copy.deepcopy(operand)
         return self._input((id(operand),), Source(constant=operand), meta_of(operand, "constant"))
 
     def _input(self, key: Any, source: Source, meta: MetaTensor) -> int:
@@ -118,6 +150,7 @@ def recorder_among(things: Sequence[Any]) -> Recorder | None:
     for thing in things:
         if type(thing) in (Tracer, TracedNumber):
             return thing.recorder
-        if type(thing) in (tuple, list) and (recorder := recorder_among(thing)):
+        items = [*thing.values()] if type(thing) is dict else thing
+        if type(items) in (tuple, list) and (recorder := recorder_among(items)):
             return recorder
     return None

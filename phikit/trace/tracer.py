@@ -2,15 +2,17 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phikit import dispatch
 from phikit.arrays import views
+from phikit.dtypes import same_kind_or_wider
 from phikit.errors import ShapeError, TraceError
 from phikit.meta import MetaTensor
+from phikit.meta.reduction import normalize_axes
 from phikit.trace.graph import DIMS, INDEX, INPUT, RESHAPE, SLICE, Node
 from phikit.trace.numbers import pinned
 
@@ -54,21 +56,30 @@ class Tracer(MetaTensor):
     def __bool__(self) -> bool:
         return self.recorder.decide(self)
 
-    def _has_no_value(self, *arguments: Any, **options: Any) -> Any:
-        raise TraceError(
-            f"the value of an array ({self}) was asked for, which is not known while tracing; "
-            "expected phikit's ops, such as pk.exp for math.exp"
-        )
+    def item(self) -> Any:
+        return self.recorder.value_of(self).item()
 
-    __float__ = __int__ = __complex__ = __array__ = item = _has_no_value
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.recorder.value_of(self), dtype)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TraceError(
+            f"part of an array ({self}) is assigned to, which a traced function cannot do; "
+            "expected a new value, as in x = pk.where(condition, y, x)"
+        )
 
     def __len__(self) -> int:
         if not self.shape or self.shape[0] is None:
             raise TypeError(f"{self} has no length")
         return self.shape[0]
 
-    def __pos__(self) -> "Tracer":
-        return self
+    def copy(self) -> "Tracer":
+        """The same values, in an array that may be updated in place."""
+        twin = Tracer(self.recorder, self.position)
+        twin.is_shared = False
+        return twin
+
+    __pos__ = copy
 
     def __hash__(self) -> int:
         return id(self)
@@ -96,8 +107,10 @@ class Tracer(MetaTensor):
         return self._view(SLICE, shape, tuple(ranges))._with_dims(dims)
 
     def reshape(self, *shape: Any) -> "Tracer":
-        shape = pinned(shape[0] if len(shape) == 1 and type(shape[0]) in (tuple, list) else shape)
-        sizes, count = [operator.index(size) for size in shape], math.prod(self._known())
+        shape = pinned(shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape)
+        if self.size is None or None in shape:  # Only shapes are being inferred.
+            return self._view(RESHAPE, tuple(None if size == -1 else size for size in shape))
+        sizes, count = [operator.index(size) for size in shape], self.size
         if sizes.count(-1) == 1 and 0 not in sizes:
             sizes[sizes.index(-1)] = count // -math.prod(sizes)
         if math.prod(sizes) != count or min(sizes, default=0) < 0:
@@ -107,6 +120,20 @@ class Tracer(MetaTensor):
             return self._view(RESHAPE, tuple(sizes))
         return self._with_dims([None if size == 1 else kept.pop(0) for size in sizes])
 
+    def squeeze(self, axis: Any = None) -> "Tracer":
+        ones = [dim for dim, size in enumerate(self.shape) if size == 1]
+        dims = ones if axis is None else normalize_axes(axis, self)
+        if not set(dims) <= set(ones):
+            raise ShapeError(f"argument 'axis' is {axis}, expected dims of size 1 of {self}")
+        return self._with_dims([dim for dim in range(self.ndim) if dim not in dims])
+
+    def computed_once(self) -> "Tracer":
+        """The same values, kept in memory instead of being worked out anew wherever they are used.
+
+        That takes a kernel of its own, and pays for a costly value that is then broadcast.
+        """
+        return self._view(SLICE, self.shape, (None,) * self.ndim)
+
     def flat_index(self, dims: tuple[int, ...]) -> "Tracer":
         """Each element's row-major position among `dims`. It broadcasts to this shape."""
         shape = [size if dim in dims else 1 for dim, size in enumerate(self.shape)]
@@ -114,11 +141,6 @@ class Tracer(MetaTensor):
         weights = tuple(math.prod(known[dim + 1 :]) for dim in range(self.ndim))
         dtype = np.dtype("int32" if math.prod(known) < 2**29 else "int64")
         return self.recorder.tracer_of(Node(INDEX, (), tuple(shape), dtype, weights))
-
-    def _known(self) -> tuple[int, ...]:
-        if self.size is None:
-            raise ShapeError(f"{self} is reshaped, expected known sizes")
-        return self.shape  # type: ignore[return-value]
 
     def _with_dims(self, dims: list[Any]) -> "Tracer":
         if dims == [*range(self.ndim)]:
@@ -130,12 +152,18 @@ class Tracer(MetaTensor):
         return self.recorder.tracer_of(Node(op, (self.position,), shape, self.dtype, detail))
 
     def _update(self, result: "Tracer") -> "Tracer":
-        if self.is_shared or result.shape != self.shape:
+        if self.is_shared:
             raise TraceError(
                 f"an argument or view ({self}) is updated in place, which a traced function "
                 "cannot do; expected a new value, as in x = x + y, that is then returned"
             )
-        self.position = result.astype(self.dtype).position
+        if not self.shape:  # In NumPy this is a scalar, for which += binds a new value.
+            return result
+        if result.shape != self.shape or not same_kind_or_wider(result.dtype, self.dtype):
+            raise TraceError(f"{self} is updated in place with {result}, which it cannot hold")
+        self.position = (
+            result if result.dtype == self.dtype else result.astype(self.dtype)
+        ).position
         return self
 
 
@@ -154,6 +182,8 @@ for _symbol, _op in {
     **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
 }.items():
     _operators(_symbol, _op)
+for _convert in (int, float, complex, operator.index):
+    setattr(Tracer, f"__{_convert.__name__}__", lambda x, to=_convert: to(x.recorder.value_of(x)))
 for _symbol, _op in {
     **{"neg": "negative", "abs": "abs", "invert": "bitwise_not", "eq": "equal", "ne": "not_equal"},
     **{"lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal"},
