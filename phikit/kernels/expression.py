@@ -6,7 +6,7 @@ from typing import NamedTuple
 from phikit.dtypes import FLOAT32, DType, compute_dtype, is_narrow
 from phikit.meta import Inference
 
-_SYNONYMS = {"amax": "max", "amin": "min"}
+_SYNONYMS = {"amax": "max", "amin": "min", "elementwise_pow": "pow"}
 
 
 class Literal(NamedTuple):
@@ -89,7 +89,7 @@ class Builder:
     ) -> int:
         """`is_scalar` says which arguments are 0-d."""
         dtype = inference.dtype
-        if op in ("copy", "cast"):
+        if op in ("copy", "cast", "assign"):
             return self.round(arguments[0], dtype)
         *first, last = inference.functions or (_SYNONYMS.get(op, op),)
         if last == "pow" and is_scalar[1]:

@@ -16,7 +16,16 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from phikit.dtypes import BOOL, DType, integer_dtype, is_narrow, kind_of, part_dtype
+from phikit.dtypes import (
+    BOOL,
+    FLOAT_FORMATS,
+    DType,
+    integer_dtype,
+    is_narrow,
+    kind_of,
+    name_of,
+    part_dtype,
+)
 
 _INDEX = ir.IntType(32)
 
@@ -49,6 +58,16 @@ class Target(ABC):
     def multiply_floats(self, x: Lanes, y: Lanes) -> Lanes:
         """A product that is rounded, and never contracted with a sum that follows."""
         return x.with_value(self.builder.fmul(x.value, y.value))
+
+    def scale(self, x: Lanes, k: Lanes) -> Lanes:
+        """x * 2**k, rounded once. The float k is whole, and below twice the largest exponent."""
+        form = FLOAT_FORMATS[name_of(x.dtype)]
+        # The sum has k in its last bits. It is applied in two halves, each a normal number.
+        doubly_biased = (k + (2.0**form.mantissa_bits + 2 * form.bias)).bits()
+        first = doubly_biased >> 1
+        for half in (first, doubly_biased - first):
+            x = x * (half << form.mantissa_bits).view(x.dtype)
+        return x
 
     def view(self, x: Lanes, dtype: DType) -> Lanes:
         width = x.width * x.dtype.itemsize // dtype.itemsize
@@ -329,6 +348,17 @@ def branch(condition: Lanes, if_true: Callable[[], Lanes], if_false: Callable[[]
     for result, block in ends:
         merged.add_incoming(result.value, block)
     return ends[0][0].with_value(merged)
+
+
+def patched(usual: Lanes, is_rare: Lanes, compute: Callable[[], Lanes]) -> Lanes:
+    """`where(is_rare, compute(), usual)`, for the price of a test as long as no lane is rare."""
+    builder, start = usual.builder, usual.builder.block
+    with builder.if_then(is_rare.any().value, likely=False):
+        mended, end = where(is_rare, compute(), usual), builder.block
+    merged = builder.phi(usual.value.type)
+    merged.add_incoming(usual.value, start)
+    merged.add_incoming(mended.value, end)
+    return usual.with_value(merged)
 
 
 _State = TypeVar("_State", bound=tuple[Lanes, ...])

@@ -7,6 +7,7 @@ import numpy as np
 
 from phikit.dtypes import (
     BOOL,
+    FLOAT64,
     INT64,
     UINT64,
     DType,
@@ -45,6 +46,10 @@ def _countable(dtype: DType) -> DType:
     return as_dtype("int8") if dtype == BOOL else dtype
 
 
+def _roundable(dtype: DType) -> DType:
+    return inexact(dtype) if dtype == BOOL else dtype
+
+
 class Rule(NamedTuple):
     kinds: str
     """The kinds of dtype that the op takes, by NumPy's letters."""
@@ -71,13 +76,13 @@ class Rule(NamedTuple):
         return infer_pointwise(operands, casts, self.result(dtype))
 
 
-ANY = Rule("biufc")
 REAL = Rule("biuf")
 SIGNED = Rule("iufc")
 REAL_NUMBER = Rule("iuf")
 BITS = Rule("biu")
 ARITHMETIC = Rule("biufc", _countable)
 REAL_ARITHMETIC = Rule("biuf", _countable)
+ROUNDING = Rule("biufc", _roundable)
 MAGNITUDE = Rule("biufc", result=part_dtype)
 PREDICATE = Rule("biufc", result=_truth)
 FLOAT = Rule("biuf", inexact)
@@ -112,3 +117,22 @@ def infer_where(condition: MetaTensor, x: MetaTensor, y: MetaTensor) -> Inferenc
 
 def infer_cast(x: MetaTensor, dtype: Any) -> Inference:
     return infer_pointwise({"x": x}, (x.dtype,), as_dtype(dtype))
+
+
+def infer_fill(x: MetaTensor, value: MetaTensor) -> Inference:
+    check_kind("value", value, "biufc" if x.dtype.kind == "c" else "biuf")
+    # A Python float is left for the kernel to truncate, as `cast` does.
+    given = common_dtype(x, value) if isinstance(value, Number) else x.dtype
+    return infer_pointwise({"x": x, "value": value}, (x.dtype, given), x.dtype)
+
+
+def infer_round_decimals(x: MetaTensor, up: MetaTensor, down: MetaTensor) -> Inference:
+    dtype = _roundable(x.dtype)
+    working = FLOAT64 if dtype.kind in "iu" else compute_dtype(dtype)
+    return infer_pointwise({"x": x, "up": up, "down": down}, (working,) * 3, dtype)
+
+
+def infer_scale(x: MetaTensor, scale: MetaTensor, bias: MetaTensor) -> Inference:
+    dtype = common_dtype(x, scale, bias)
+    casts = (dtype, compute_dtype(dtype), compute_dtype(dtype))
+    return infer_pointwise({"x": x, "scale": scale, "bias": bias}, casts, dtype)

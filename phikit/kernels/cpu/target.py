@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from phikit.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
+from phikit.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, integer_dtype
 from phikit.kernels import staging
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.variants import LINE_BYTES
 from phikit.kernels.formula import Storage
-from phikit.kernels.lanes import Lanes, Target, llvm_type
+from phikit.kernels.lanes import Lanes, Target, concatenate, llvm_type
 
 WORD = 8
 """Bytes in each entry of the tables that kernels read."""
@@ -35,6 +35,16 @@ class CpuTarget(Target):
 
     def library(self, name: str, *arguments: Lanes) -> Lanes:
         return self.call_by_lane(name + "f" * (arguments[0].dtype == FLOAT32), *arguments)
+
+    def scale(self, x: Lanes, k: Lanes) -> Lanes:
+        lanes = 64 // x.dtype.itemsize
+        if "+avx512f" not in self.processor.features or x.width % lanes:
+            return super().scale(x, k)
+        name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == FLOAT32 else 'd'}.512"
+        every_lane = self.constant(-1, integer_dtype(lanes // 8, signed=True))
+        usual_rounding = self.constant(4, INT32)
+        pairs = [(x[i : i + lanes], k[i : i + lanes]) for i in range(0, x.width, lanes)]
+        return concatenate([self.call(name, a, b, a, every_lane, usual_rounding) for a, b in pairs])
 
     def widen_float16(self, x: Lanes) -> Lanes:
         halves = self.builder.bitcast(x.value, _halves(x.width))

@@ -1,6 +1,30 @@
 """Each op's arithmetic, written once over `Lanes` for both backends."""
 
-from phikit.kernels.scalar import algebra, arithmetic, division, elementary, logic, power
+from phikit.kernels.scalar import (
+    activations,
+    algebra,
+    arithmetic,
+    division,
+    exponential,
+    hyperbolic,
+    logarithm,
+    logic,
+    power,
+    special,
+    trigonometry,
+)
 
 # Importing them fills the registry.
-__all__ = ["algebra", "arithmetic", "division", "elementary", "logic", "power"]
+__all__ = [
+    "activations",
+    "algebra",
+    "arithmetic",
+    "division",
+    "exponential",
+    "hyperbolic",
+    "logarithm",
+    "logic",
+    "power",
+    "special",
+    "trigonometry",
+]

@@ -1,102 +1,81 @@
-"""log and exp on pairs of floats, precise enough for `pow` without a wider dtype.
-
-A pair (high, low) stands for the unrounded sum of its members. The same code serves float32 and
-float64; only the number of series terms differs.
-"""
+"""exp and expm1, by way of exp(x) = 2**k exp(r) with |r| <= log(2) / 2."""
 
 import math
-from collections.abc import Sequence
 from fractions import Fraction
 
-from phikit.dtypes import FLOAT32, FLOAT_FORMATS, name_of
-from phikit.kernels.lanes import Lanes, fma, where
+from phikit.kernels.lanes import Lanes, fma, make_complex, where
+from phikit.kernels.scalar import polynomials
+from phikit.kernels.scalar.floats import (
+    LN2,
+    at_most,
+    clamped,
+    format_of,
+    nearest_whole,
+    polynomial,
+    power_of_two,
+    scale,
+    split,
+)
+from phikit.kernels.scalar.registry import scalar
+from phikit.kernels.scalar.trigonometry import cos, sin
 
-Pair = tuple[Lanes, Lanes]
-
-_LN2 = sum((Fraction(1, n * 2**n) for n in range(1, 120)), Fraction())
-
-
-def _split(like: Lanes, number: Fraction, spare_bits: int = 0) -> tuple[float, float]:
-    """A number in [0.5, 1) as a pair, whose high part ends in `spare_bits` zeros."""
-    scale = 2 ** (FLOAT_FORMATS[name_of(like.dtype)].mantissa_bits + 1 - spare_bits)
-    high = Fraction(round(number * scale), scale)
-    return float(high), float(number - high)
-
-
-def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """Even and odd terms are summed apart, which halves the chain of dependent steps."""
-
-    def horner(terms: Sequence[float]) -> Lanes:
-        return x.constant(terms[0]) if len(terms) == 1 else fma(horner(terms[1:]), square, terms[0])
-
-    square = x * x
-    return fma(horner(coefficients[1::2]), x, horner(coefficients[0::2]))
+NEGLIGIBLE = 40
+"""exp(-40) is lost beside 1, even in float64."""
 
 
-def _add_exactly(larger: Lanes, smaller: Lanes) -> Pair:
-    high = larger + smaller
-    return high, smaller - (high - larger)
+def saturation(like: Lanes) -> float:
+    """From here on exp(x) is infinite, and even x exp(-x) is zero."""
+    return 1.25 * format_of(like).bias * math.log(2)
 
 
-def log_pair(x: Lanes, exponent_offset: Lanes | None = None) -> Pair:
-    """log(x * 2**exponent_offset) for positive, finite, normal x."""
-    form = FLOAT_FORMATS[name_of(x.dtype)]
-    # x = m * 2**e with m between sqrt(1/2) and sqrt(2).
-    one, lowest = (x.constant(each).bits() for each in (1.0, math.sqrt(0.5)))
-    shifted = x.bits() + (one - lowest)
-    m = ((shifted & (2**form.mantissa_bits - 1)) + lowest).view(x.dtype)
-    anchor = 2.0**form.mantissa_bits
-    biased = ((shifted >> form.mantissa_bits) | x.constant(anchor).bits()).view(x.dtype)
-    e = biased - (anchor + form.bias)
-    if exponent_offset is not None:
-        e = e + exponent_offset
+def reduced(x: Lanes, low: Lanes | None = None, rate: Fraction | int = 1) -> tuple[Lanes, Lanes]:
+    """k and r for exp(rate * (x + low)), where that exponent is at most `saturation` or so."""
+    k = nearest_whole(x, float(rate / LN2))
+    step, step_low = split(x, LN2 / rate)
+    exact = fma(k, -step, x)
+    r = fma(k, -step_low, exact) if low is None else exact + fma(k, -step_low, low)
+    return k, r if rate == 1 else r * float(rate)
 
-    # log m = 2 s + s^3 (2/3 + 2/5 s^2 + ...), where s = (m - 1) / (m + 1).
-    f, inverse = m - 1, 1 / (m + 1)
-    s = f * inverse
-    s_low = fma(-s, f, fma(s, -2.0, f)) * inverse
-    square = s * s
-    square_low = fma(s, s, -square)
-    cube = square * s
-    cube_low = fma(square, fma(s_low, 3.0, 0.0), fma(square_low, s, fma(square, s, -cube)))
-    third, third_low = _split(x, Fraction(2, 3))
-    series = [2 / (2 * n + 5) for n in range(5 if x.dtype == FLOAT32 else 11)]
-    factor, factor_low = _add_exactly(x.constant(third), square * _polynomial(square, series))
-    tail = cube * factor
-    tail_low = fma(cube, factor_low + third_low, fma(cube_low, factor, fma(cube, factor, -tail)))
 
-    ln2, ln2_low = _split(x, _LN2, spare_bits=form.exponent_bits + 1)
-    high, first_error = _add_exactly(e * ln2, s + s)
-    high, second_error = _add_exactly(high, tail)
-    return _add_exactly(
-        high, fma(e, ln2_low, fma(s_low, 2.0, tail_low) + first_error + second_error)
+def slope(r: Lanes) -> Lanes:
+    """(exp(r) - 1) / r."""
+    return fma(polynomial(r, polynomials.EXP), r, 1.0)
+
+
+def exp_near_zero(r: Lanes) -> Lanes:
+    return fma(slope(r), r, 1.0)
+
+
+def exp_in_range(x: Lanes, low: Lanes | None = None) -> Lanes:
+    k, r = reduced(x, low)
+    return scale(exp_near_zero(r), k)
+
+
+@scalar(cost=14, complex_factor=6)
+def exp(x: Lanes) -> Lanes:
+    if x.kind == "c":
+        return _complex_exp(x)
+    return exp_in_range(clamped(x, -saturation(x), saturation(x)))
+
+
+@scalar(cost=20)
+def expm1(x: Lanes) -> Lanes:
+    k, r = reduced(clamped(x, -NEGLIGIBLE, saturation(x)))
+    # 2**k (exp(r) - 2**-k), in which the terms that cancel do so before any rounding.
+    linear = (1 - power_of_two(-at_most(k, 64))) + r
+    return scale(fma(r * r, polynomial(r, polynomials.EXP), linear), k).with_sign_of(x)
+
+
+def _complex_exp(z: Lanes) -> Lanes:
+    x, angle = z.real, z.imag
+    # The scaling comes last, since a part can be finite where exp(x) is not.
+    limit = 1.5 * saturation(x)
+    k, r = reduced(clamped(x, -limit, limit))
+    size, is_infinite = exp_near_zero(r), x == math.inf
+    real, imag = (
+        where(is_infinite, x * part, scale(size * part, k)) for part in (cos(angle), sin(angle))
     )
-
-
-def exp_pair(high: Lanes, low: Lanes) -> Lanes:
-    """exp(high + low), overflowing and underflowing as it should. `high` may be infinite."""
-    form = FLOAT_FORMATS[name_of(high.dtype)]
-    limit = 1.25 * form.bias * math.log(2)
-    low = where(abs(high) < limit, low, 0)
-    high = where(high > limit, limit, high)
-    high = where(high < -limit, -limit, high)
-
-    # exp(z) = 2**k exp(r). Adding the anchor rounds k and leaves it in the last bits.
-    anchor = 1.5 * 2.0**form.mantissa_bits
-    anchored = fma(high, 1 / math.log(2), anchor)
-    k = anchored - anchor
-    ln2, ln2_low = _split(high, _LN2)
-    r_high, r_low = fma(k, -ln2, high), fma(k, -ln2_low, low)
-    r = r_high + r_low
-    series = [1 / math.factorial(n + 2) for n in range(6 if high.dtype == FLOAT32 else 12)]
-    # Only the last sum loses much, so a power that a float can hold, such as 7**3, is exact.
-    linear, linear_low = _add_exactly(high.constant(1), r_high)
-    near_one = linear + fma(r * r, _polynomial(r, series), r_low + linear_low)
-
-    # 2**k is applied in two halves, each of which is a normal number.
-    doubly_biased = anchored.bits() - high.constant(anchor - 2 * form.bias).bits()
-    first = doubly_biased >> 1
-    halves = [
-        (half << form.mantissa_bits).view(high.dtype) for half in (first, doubly_biased - first)
-    ]
-    return near_one * halves[0] * halves[1]
+    has_no_angle = ~(abs(angle) < math.inf)
+    real = where(has_no_angle & is_infinite, x, real)
+    result = make_complex(real, where(angle == 0, angle, imag), z.dtype)
+    return where(has_no_angle & (x == -math.inf), 0, result)

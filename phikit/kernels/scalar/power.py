@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from phikit.dtypes import FLOAT_FORMATS, INT32, name_of
+from phikit.dtypes import INT32
 from phikit.kernels.lanes import (
     Lanes,
     branch,
@@ -16,7 +16,7 @@ from phikit.kernels.lanes import (
     where,
 )
 from phikit.kernels.scalar.arithmetic import divide, multiply
-from phikit.kernels.scalar.exponential import Pair, exp_pair, log_pair
+from phikit.kernels.scalar.pairs import exp_pair, log_pair
 from phikit.kernels.scalar.registry import scalar
 
 INFINITY, NAN = float("inf"), float("nan")
@@ -68,17 +68,9 @@ def _by_squaring(x: Lanes, count: Lanes) -> Lanes:
     return repeat_while(lambda power, square, count: (count != 0).any(), step, start)[0]
 
 
-def _log_of_size(size: Lanes) -> Pair:
-    """The log of a finite, positive number that may be subnormal."""
-    form = FLOAT_FORMATS[name_of(size.dtype)]
-    is_subnormal = size < 2.0 ** (1 - form.bias)
-    offset = where(is_subnormal, size.constant(-form.mantissa_bits), 0)
-    return log_pair(where(is_subnormal, size * 2.0**form.mantissa_bits, size), offset)
-
-
 def _real_power(x: Lanes, y: Lanes) -> Lanes:
     size = abs(x)
-    log, log_low = _log_of_size(size)
+    log, log_low = log_pair(size)
     exponent = y * log
     power = exp_pair(exponent, fma(y, log_low, fma(y, log, -exponent)))
 
