@@ -110,8 +110,8 @@ def gated_silu(x: Any, gate: Any) -> Any:
     return x * gate / (1 + xp.exp(-gate))
 
 
-def _written_for(library: Any, case: Case) -> Callable[..., Any]:
-    return FunctionType(FORMULAS[case.op][1].__code__, {"xp": library, "math": math})
+def written_for(library: Any, name: str) -> Callable[..., Any]:
+    return FunctionType(FORMULAS[name][1].__code__, {"xp": library, "math": math})
 
 
 def views_of(operands: str, shape: tuple[int, ...], layout: str) -> tuple[View, ...]:
@@ -159,7 +159,7 @@ def is_right(
 
 
 def phikit(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
-    fused = pk.fuse(_written_for(pk, case))
+    fused = pk.fuse(written_for(pk, case.op))
     if case.holder == "torch":
         return Timed(functools.partial(fused, *tensors_of(case, bases, device)), from_tensor)
     return Timed(functools.partial(fused, *arrays_of(case, bases, device)), pk.to_host)
@@ -168,18 +168,18 @@ def phikit(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
 def numpy(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
     # The methods are quicker than the functions.
     methods = {"sum": np.ndarray.sum, "mean": np.ndarray.mean, "amax": np.ndarray.max}
-    function = _written_for(SimpleNamespace(**vars(np) | methods), case)
+    function = written_for(SimpleNamespace(**vars(np) | methods), case.op)
     return Timed(functools.partial(function, *arrays_of(case, bases, device)), np.asarray)
 
 
 def cupy(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
-    function = _written_for(importlib.import_module("cupy"), case)
+    function = written_for(importlib.import_module("cupy"), case.op)
     return Timed(functools.partial(function, *arrays_of(case, bases, device)), pk.to_host)
 
 
 def torch(case: Case, bases: Sequence[np.ndarray], device: str, *, compiled: bool = False) -> Timed:
     module = importlib.import_module("torch")
-    function = _written_for(module, case)
+    function = written_for(module, case.op)
     if compiled:
         module.compiler.reset()
         function = module.compile(function, dynamic=False, fullgraph=True)
@@ -188,7 +188,7 @@ def torch(case: Case, bases: Sequence[np.ndarray], device: str, *, compiled: boo
 
 def jax(case: Case, bases: Sequence[np.ndarray], device: str) -> Timed:
     module = importlib.import_module("jax")
-    function = _written_for(module.numpy, case)
+    function = written_for(module.numpy, case.op)
 
     @module.jit
     def jitted(*arrays: Any) -> Any:

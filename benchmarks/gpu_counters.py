@@ -1,6 +1,6 @@
 """How close the CUDA kernels come to the memory limit, as far as can be told without a GPU.
 
-    python -m benchmarks.gpu_counters [--dtypes float32 int8] [--layouts dense rows]
+    python -m benchmarks.gpu_counters [--fused] [--dtypes float32 int8] [--layouts dense rows]
 
 Each case runs in full in the PTX executor, on an input of just over 16 MB. The figures are counts,
 not times. docs/cuda-kernels.md says what each one means.
@@ -10,33 +10,22 @@ import argparse
 import math
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-import phikit as pk
+from benchmarks.gpu_cases import CASES, DTYPES, FUSED_CASES, FUSED_DTYPES, Case
 from phikit.arrays.adopt import adopt
 from phikit.arrays.operand import VECTOR_BYTES
 from phikit.dtypes import as_dtype
 from phikit.kernels.cuda.compiler import assemble
 from phikit.kernels.cuda.geometry import SECTOR_BYTES
 from phikit.kernels.cuda.program import binary_for
-from phikit.kernels.cuda.variants import THREADS, Launch
+from phikit.kernels.cuda.variants import THREADS, Launch, Teams
+from phikit.kernels.pipeline import Sequential
 from phikit.ops.call import observer
 from tests.targets import PtxTarget, ptx_target
 
-DTYPES = (
-    "float32",
-    "float64",
-    "float16",
-    "bfloat16",
-    "int8",
-    "int32",
-    "int64",
-    "bool",
-    "complex64",
-)
 INPUT_BYTES = 2**24
 
 # An H100 SXM.
@@ -51,74 +40,6 @@ BYTES_TO_COVER_LATENCY = 2_000_000
 MAX_SECTOR_RATIO = 1.1
 MIN_WIDE_SHARE = 0.98
 """The ends of rows make up the rest."""
-
-Make = Callable[..., Any]
-"""Gives a device array of the shape that its arguments spell."""
-
-
-class Case(NamedTuple):
-    inputs: Callable[[Make, int], tuple[Any, ...]]
-    """From a maker and about how many elements the first input should have."""
-    axis: int | tuple[int, ...] | None = ()
-    """Of a sum. `()` stands for an add."""
-    narrow_inputs: int = 0
-    """How many inputs do not come in aligned runs of 16 bytes."""
-
-
-def _even(n: int, by: int) -> int:
-    """About n / by, as a multiple of 16."""
-    return (n // by // 16 + 1) * 16
-
-
-def _odd(n: int, by: int) -> int:
-    return _even(n, by) + 1
-
-
-CASES = {
-    "dense": Case(lambda a, n: (a(_even(n, 1)), a(_even(n, 1)))),
-    "dense, odd": Case(lambda a, n: (a(_odd(n, 1)), a(_odd(n, 1)))),
-    "row broadcast": Case(lambda a, n: (a(_even(n, 2000), 2000), a(2000))),
-    "row broadcast, odd": Case(lambda a, n: (a(_odd(n, 2003), 2003), a(2003)), narrow_inputs=1),
-    "column broadcast": Case(
-        lambda a, n: (a(_even(n, 2000), 2000), a(_even(n, 2000), 1)), narrow_inputs=1
-    ),
-    "column broadcast, odd": Case(
-        lambda a, n: (a(_odd(n, 2003), 2003), a(_odd(n, 2003), 1)), narrow_inputs=1
-    ),
-    "inner dim of 3": Case(lambda a, n: (a(_odd(n, 3), 3), a(3)), narrow_inputs=1),
-    "x + y.T": Case(lambda a, n: (a(_even(n, 2000), 2000), a(2000, _even(n, 2000)).T)),
-    "x + y.T, odd": Case(
-        lambda a, n: (a(_odd(n, 2003), 2003), a(2003, _odd(n, 2003)).T), narrow_inputs=2
-    ),
-    "x + y.T, 3 rows": Case(lambda a, n: (a(3, _even(n, 3)), a(_even(n, 3), 3).T), narrow_inputs=1),
-    "permuted": Case(lambda a, n: (a(_even(n, 33280), 160, 208), a(208, 160, _even(n, 33280)).T)),
-    "NCHW + NHWC": Case(
-        lambda a, n: (
-            a(n // 200704 + 1, 64, 56, 56),
-            a(n // 200704 + 1, 56, 56, 64).transpose(0, 3, 1, 2),
-        )
-    ),
-    "stepped": Case(lambda a, n: (a(2 * _even(n, 1))[::2], a(_even(n, 1))), narrow_inputs=1),
-    "reversed": Case(lambda a, n: (a(_even(n, 1))[::-1], a(_even(n, 1)))),
-    "reversed, odd": Case(lambda a, n: (a(_odd(n, 1))[::-1], a(_odd(n, 1))), narrow_inputs=1),
-    "everything": Case(lambda a, n: (a(_odd(n, 1)),), None),
-    "rows": Case(lambda a, n: (a(_even(n, 2000), 2000),), 1),
-    "rows, odd": Case(lambda a, n: (a(_odd(n, 2003), 2003),), 1),
-    "3 long rows": Case(lambda a, n: (a(3, _odd(n, 3)),), 1),
-    "rows of 2": Case(lambda a, n: (a(_odd(n, 2), 2),), 1),
-    "rows of 5": Case(lambda a, n: (a(_odd(n, 5), 5),), 1),
-    "rows of 16": Case(lambda a, n: (a(_odd(n, 16), 16),), 1),
-    "rows of 96": Case(lambda a, n: (a(_odd(n, 96), 96),), 1),
-    "columns": Case(lambda a, n: (a(_even(n, 2000), 2000),), 0),
-    "columns, odd": Case(lambda a, n: (a(_odd(n, 2003), 2003),), 0),
-    "columns of 3": Case(lambda a, n: (a(3, _even(n, 3)),), 0),
-    "tall-skinny": Case(lambda a, n: (a(_odd(n, 32), 32),), 0),
-    "tall-skinny, 3 wide": Case(lambda a, n: (a(_odd(n, 3), 3),), 0),
-    "middle axis": Case(lambda a, n: (a(n // 48000 + 1, 300, 160),), 1),
-    "middle axis, odd": Case(lambda a, n: (a(n // 48461 + 1, 301, 161),), 1, narrow_inputs=1),
-    "NCHW over (0, 2, 3)": Case(lambda a, n: (a(n // 200704 + 1, 64, 56, 56),), (0, 2, 3)),
-    "NCHW, odd": Case(lambda a, n: (a(n // 193600 + 1, 64, 55, 55),), (0, 2, 3)),
-}
 
 
 class Resources(NamedTuple):
@@ -145,6 +66,9 @@ class Figures(NamedTuple):
     registers: int
     spilled_bytes: int
     integer_divisions: int
+    stray_float64: int
+    """Instructions on float64, in a call that has no such operand."""
+    launches: int
     instructions_per_sector: float
 
     def misses(self) -> list[str]:
@@ -155,16 +79,19 @@ class Figures(NamedTuple):
             "in flight": self.bytes_in_flight >= BYTES_TO_COVER_LATENCY,
             "spills": self.spilled_bytes == 0,
             "division": self.integer_divisions == 0,
+            "float64": self.stray_float64 == 0,
         }
         return [name for name, holds in met.items() if not holds]
 
 
-def launches_of(op: Callable[..., Any], *inputs: Any) -> tuple[Launch, ...]:
+def launches_of(op: Callable[..., Any], *inputs: Any) -> list[Launch]:
     token = observer.set(lambda plan: plan.program)
     try:
-        return op(*inputs).launches
+        program = op(*inputs)
     finally:
         observer.reset(token)
+    parts = [part.program for part in program.parts] if type(program) is Sequential else [program]
+    return [launch for part in parts for launch in part.launches]
 
 
 def resources_of(launch: Launch, capability: tuple[int, int] = (9, 0)) -> Resources:
@@ -188,34 +115,46 @@ def _fewest_sectors(array: Any) -> int:
 def measure(ptx: PtxTarget, case: Case, dtype: str, input_bytes: int = INPUT_BYTES) -> Figures:
     elements = input_bytes // as_dtype(dtype).itemsize
     inputs = case.inputs(lambda *shape: ptx.sparse(shape, dtype), elements)
-    op: Callable[..., Any] = pk.add if case.axis == () else partial(pk.sum, axis=case.axis)
-    launches = launches_of(op, *inputs)
+    launches = launches_of(case.op, *inputs)
     ptx.driver.clear()
     with ptx.driver.options(count=True):
-        result = op(*inputs)
-    total, main = ptx.driver.counters, ptx.driver.launches[0].counters
+        returned = case.op(*inputs)
+    results = returned if type(returned) is tuple else (returned,)
+    total, resources = ptx.driver.counters, [resources_of(launch) for launch in launches]
+    fewest = sum(map(_fewest_sectors, [*inputs, *results]))
 
-    sectors_in = sum(map(_fewest_sectors, inputs))
-    fewest = sectors_in + _fewest_sectors(result)
-    resources = [resources_of(launch) for launch in launches]
-    blocks = math.prod(launches[0].grid)
-    threads = THREADS * min(blocks, MULTIPROCESSORS * resources[0].resident_blocks)
+    # The launches that go over the elements. A merge of partials has little to do.
+    passes = [
+        (math.prod(launch.grid), own, ran.counters)
+        for launch, own, ran in zip(launches, resources, ptx.driver.launches, strict=True)
+        if not (type(launch.variant) is Teams and launch.variant.reads_partials)
+    ]
     # What is loaded twice, by idle threads or from a broadcast input, hides no latency.
-    loaded = main.bytes_loaded.total()
-    useful = min(sectors_in * SECTOR_BYTES / loaded, 1)
+    useful_bytes = sum(map(_fewest_sectors, inputs)) * SECTOR_BYTES
+    in_flight = [
+        THREADS
+        * min(blocks, MULTIPROCESSORS * own.resident_blocks)
+        * counters.bytes_in_flight
+        * min(useful_bytes / counters.bytes_loaded.total(), 1)
+        for blocks, own, counters in passes
+    ]
     wide_arrays = len(inputs) - case.narrow_inputs
-    moved_wide = main.bytes_loaded[VECTOR_BYTES]
-    if wide_arrays and op is pk.add:
-        wide_arrays, moved_wide = wide_arrays + 1, moved_wide + main.bytes_stored[VECTOR_BYTES]
+    moved_wide = sum(counters.bytes_loaded[VECTOR_BYTES] for *_, counters in passes)
+    if wide_arrays and results[0].shape == inputs[0].shape:
+        wide_arrays += len(results)
+        moved_wide += sum(counters.bytes_stored[VECTOR_BYTES] for *_, counters in passes)
+    has_float64 = any(each.dtype == np.float64 for each in (*inputs, *results))
     return Figures(
         sectors=(total.block_sectors_loaded + total.block_sectors_stored) / fewest,
         requested_sectors=(total.sectors_loaded + total.sectors_stored) / fewest,
         wide_share=min(moved_wide / (wide_arrays * inputs[0].nbytes), 1) if wide_arrays else None,
-        blocks=blocks,
-        bytes_in_flight=threads * main.bytes_in_flight * useful,
-        registers=resources[0].registers,
+        blocks=min(blocks for blocks, *_ in passes),
+        bytes_in_flight=min(in_flight),
+        registers=max(own.registers for _, own, _ in passes),
         spilled_bytes=sum(each.spilled_bytes for each in resources),
         integer_divisions=executed(total.instructions.items(), r"(div|rem)\.[su]"),
+        stray_float64=0 if has_float64 else executed(total.instructions.items(), r".*\.f64"),
+        launches=len(launches),
         instructions_per_sector=total.instructions.total() / fewest,
     )
 
@@ -226,23 +165,24 @@ def executed(instructions: Iterable[tuple[str, int]], pattern: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--dtypes", nargs="+", default=DTYPES)
-    parser.add_argument("--layouts", nargs="+", default=list(CASES), choices=CASES, metavar="NAME")
+    parser.add_argument("--fused", action="store_true", help="formulas instead of add and sum")
+    parser.add_argument("--dtypes", nargs="+")
+    parser.add_argument("--layouts", nargs="+", choices=CASES | FUSED_CASES, metavar="NAME")
     arguments = parser.parse_args()
-    columns = (
-        "layout|dtype|sectors|by request|16-byte|blocks|MB in flight|registers|instructions|misses"
-    )
+    cases, dtypes = (FUSED_CASES, FUSED_DTYPES) if arguments.fused else (CASES, DTYPES)
+    columns = "layout|dtype|launches|sectors|by request|16-byte|blocks|MB in flight|registers"
+    columns += "|instructions|misses"
     print(f"| {columns.replace('|', ' | ')} |\n{'|---' * (columns.count('|') + 1)}|")
     with ptx_target() as ptx:
-        for dtype in arguments.dtypes:
-            for name in arguments.layouts:
-                x = measure(ptx, CASES[name], dtype)
+        for dtype in arguments.dtypes or dtypes:
+            for name in arguments.layouts or cases:
+                x = measure(ptx, (CASES | FUSED_CASES)[name], dtype)
                 wide = "-" if x.wide_share is None else f"{x.wide_share:.0%}"
                 print(
-                    f"| {name} | {dtype} | {x.sectors:.3f} | {x.requested_sectors:.2f} "
-                    f"| {wide} | {x.blocks} | {x.bytes_in_flight / 1e6:.1f} "
-                    f"| {x.registers} | {x.instructions_per_sector:.1f} "
-                    f"| {', '.join(x.misses())} |",
+                    f"| {name} | {dtype} | {x.launches} | {x.sectors:.3f} "
+                    f"| {x.requested_sectors:.2f} | {wide} | {x.blocks} "
+                    f"| {x.bytes_in_flight / 1e6:.1f} | {x.registers} "
+                    f"| {x.instructions_per_sector:.1f} | {', '.join(x.misses())} |",
                     flush=True,
                 )
 

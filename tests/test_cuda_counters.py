@@ -3,7 +3,8 @@
 import pytest
 
 import phikit as pk
-from benchmarks.gpu_counters import CASES, DTYPES, executed, launches_of, measure, resources_of
+from benchmarks.gpu_cases import CASES, DTYPES
+from benchmarks.gpu_counters import executed, launches_of, measure, resources_of
 from phikit.dtypes import NAMES
 from phikit.kernels.cuda.program import binary_for
 
