@@ -1,5 +1,6 @@
 """The ops by name, and the table `(op, backend, layout) -> kernel`."""
 
+import functools
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from phikit.errors import ArgumentError, MissingKernelError
 
 BACKENDS = ("cpu", "cuda")
 LAYOUTS = ("contiguous", "strided")
+
+_resolve = functools.cache(pkgutil.resolve_name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ class Kernel:
 
     def plan(self, call: Any) -> Any:
         planner = self.planner
-        return (pkgutil.resolve_name(planner) if isinstance(planner, str) else planner)(call)
+        return (_resolve(planner) if isinstance(planner, str) else planner)(call)
 
     def remove(self) -> None:
         """Take this kernel out of the table, uncovering any that it was registered over."""

@@ -61,15 +61,23 @@ def name_of(dtype: DType) -> str:
     return dtype.name
 
 
+_by_class: dict[type, DType] = {}
+"""Each dtype has a class of its own, which its other byte order shares."""
+
+
 @functools.cache
 def _named(name: str) -> DType:
     if name in _FROM_ML_DTYPES:
         importlib.import_module("ml_dtypes")
-    return np.dtype(name)
+    dtype = np.dtype(name)
+    _by_class[type(dtype)] = dtype
+    return dtype
 
 
 def as_dtype(dtype: Any, argument: str = "dtype") -> DType:
     """The supported dtype, in native byte order, that a name, type or library's dtype means."""
+    if type(dtype) in _by_class:
+        return _by_class[type(dtype)]
     if isinstance(dtype, np.dtype):
         name = name_of(dtype)
     elif type(dtype).__module__ == "torch":

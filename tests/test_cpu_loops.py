@@ -72,7 +72,7 @@ def test_reductions_on_any_views(dtype, rounds):
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64", "complex128"])
 def test_tiles(dtype):
     draw = random.Random(0)
-    for rows, columns in [(17, 32), (33, 47), (64, 128), (95, 191), (290, 321), (1031, 530)]:
+    for rows, columns in [(17, 32), (33, 47), (64, 128), (95, 191), (290, 321), (531, 2100)]:
         x, y = filled(draw, (rows, columns), dtype), filled(draw, (columns, rows), dtype).T
         expected = x - y
         assert_array_equal(pk.subtract(x, y), expected)
@@ -89,6 +89,13 @@ def test_narrow_matrices(dtype, width):
         assert_array_equal(pk.sum(x, 1), x.sum(1))
         assert_array_equal(pk.sum(x, 0), x.sum(0))
         assert_array_equal(pk.subtract(x, row), x - row)
+
+
+@pytest.mark.parametrize("offset", [0, 4, 36])
+def test_outputs_that_are_streamed_past_the_caches(offset):
+    x = np.arange(3001 * 2503, dtype=np.int32).reshape(3001, 2503)
+    out = np.empty(x.nbytes + 64, np.uint8)[offset : offset + x.nbytes].view(np.int32)
+    assert np.array_equal(pk.subtract(x, x[0], out=out.reshape(x.shape)), x - x[0])
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])

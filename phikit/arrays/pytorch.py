@@ -23,6 +23,8 @@ from phikit.dtypes import as_dtype, name_of
 from phikit.errors import ArgumentError, DeviceError
 
 _HUGE_PAGES_FROM = 4 << 20
+_IMPLEMENTATION_WORDS = 26
+"""The size that PyTorch holds its TensorImpl to."""
 _libc = ctypes.CDLL(None)
 
 
@@ -73,7 +75,10 @@ class PyTorch(DirectLibrary):
         samples = complex_one, complex_one.conj(), complex_one.conj().imag
         in_object = torch._C.TensorBase.__basicsize__ // 8
         implementation = _word_holding({id(x): x._cdata for x in samples}, in_object)
-        keys = _word_holding({x._cdata: torch._C._dispatch_keys(x).raw_repr() for x in samples}, 22)
+        keys = _word_holding(
+            {x._cdata: torch._C._dispatch_keys(x).raw_repr() for x in samples},
+            _IMPLEMENTATION_WORDS,
+        )
         if None in (implementation, keys) or not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
             return None
         return TensorLayout((torch.Tensor, torch.nn.Parameter), implementation, keys)

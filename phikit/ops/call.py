@@ -50,7 +50,7 @@ class Replaying(ABC):
     def start_afresh(self, pinned: Iterable[int]) -> None:
         self.pinned = frozenset(pinned)
         """The positions at which a number counts by its value, and not only by its type."""
-        self._seen: set[int] | None = set()
+        self._seen: set[int] = set()
         self.run: Callable[..., Any] = functools.partial(self._call, None)
 
     @abstractmethod
@@ -66,14 +66,16 @@ class Replaying(ABC):
     def blame(self, error: PhikitError) -> None:
         error.op = self.name
 
-    def note(self, plan: Any) -> None:
-        """A plan has run, by way of Python, and on the CPU."""
-        if (seen := self._seen) is None:
-            return
-        if id(plan) in seen:
-            variables = (current_flags, observer)
-            self.run, self._seen = shortcuts().entry_point(self._call, self.pinned, variables), None
-        seen.add(id(plan))
+    def note(self, plan: Any) -> bool:
+        """A plan has run on the CPU by way of Python. Returns whether it had done so before."""
+        if id(plan) not in self._seen:
+            if len(self._seen) >= MAX_PLANS:
+                self._seen.clear()
+            self._seen.add(id(plan))
+            return False
+        if isinstance(self.run, functools.partial):
+            self.run = shortcuts().entry_point(self._call, self.pinned, (current_flags, observer))
+        return True
 
 
 class Caller(Replaying):
@@ -118,10 +120,8 @@ class Caller(Replaying):
                 _run(_plan_for(op, inputs, attributes, staged), operands, staged)
                 copy_into(output, staged)
             operands.append(output)
-        if plan.result.device == CPU:
-            if fingerprint:
-                shortcuts().remember_op(fingerprint, plan, arguments, operands)
-            self.note(plan)
+        if plan.result.device == CPU and self.note(plan) and fingerprint:
+            shortcuts().remember_op(fingerprint, plan, arguments, operands)
         return out
 
 

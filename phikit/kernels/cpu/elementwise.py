@@ -17,6 +17,8 @@ Strides = tuple[Addresses, Addresses, Addresses]
 """Along columns, rows and planes."""
 Pair = tuple[Lanes, Lanes]
 
+PATCHES_AHEAD = 4
+"""How far ahead a tile prefetches. Each column is a short run that the processor cannot foresee."""
 ALIGNED_FROM = 4
 """Wide patches in a row, from which on it pays to store them to whole cache lines."""
 
@@ -190,6 +192,10 @@ def _copy_to_tile(
         top = where(row < rows - height, row, rows - height)
         left = where(column < columns - width, column, columns - width)
         corner = source + top * dtype.itemsize + left * stride
+        if not variant.formula.inputs[operand].counts:
+            with target.builder.if_then((top * dtype.itemsize & LINE_BYTES - 1 == 0).value):
+                for ahead in range(PATCHES_AHEAD * width, (PATCHES_AHEAD + 1) * width):
+                    target.prefetch(corner + stride * ahead)
         for index, line in enumerate(patches.load_transposed(memory, corner, dtype, stride)):
             target.store(tile + (top + index) * pitch + left * dtype.itemsize, line)
         is_bottom = row + height >= rows

@@ -28,6 +28,8 @@ STREAMED_BYTES = 56 << 20
 """A call that moves this much has pushed its own output out of the caches by the time it ends."""
 LONG_FORMULA = 8
 """Instructions, beyond which unrolling in full would only run out of registers."""
+TILE_BYTES = 256 << 10
+"""For all of a kernel's tiles, which lie on the stack and should stay in the L2 cache."""
 MAX_SPLIT_TASKS = 128
 MIN_SPLIT_LENGTH = 64
 """Elements behind each partial result, so that partials stay a sliver of the input."""
@@ -90,32 +92,22 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
         _steps(outer, inner, size, width if height > 1 else 0)
         for outer, inner, size in zip(rows.strides, columns.strides, sizes, strict=True)
     ]
-    tile = None
-    longest_row, most_rows = per_task, per_task // columns.size
+    tile, (most_rows, longest_row) = None, (per_task // columns.size, per_task)
     if crossing and not whole_rows:
-        crosses = [
-            outer == size and step is None
-            for outer, size, (_, step) in zip(rows.strides, sizes[:inputs], steps, strict=False)
-        ]
+        turned = [i for i in range(inputs) if rows.strides[i] == sizes[i] and steps[i][1] is None]
         most_rows = min(rows.size, max(256 // max(sizes), 32))
         longest_row = max((32 << 10) // max(sizes) // most_rows, 64)
-        if any(crosses) and rows.size > SHORT and columns.size >= 2 * SHORT:
-            steps[:inputs] = [(1, None) if c else s for c, s in zip(crosses, steps, strict=False)]
-            most_rows, longest_row = max(256 // max(sizes), 32), max(128, 256 // max(sizes))
-            tile = (most_rows + 2 * SHORT, longest_row + 4 * SHORT)
+        block = _tiled_block([sizes[operand] for operand in turned])
+        if block and rows.size > SHORT and columns.size >= 2 * SHORT:
+            steps = [(1, None) if operand in turned else own for operand, own in enumerate(steps)]
+            most_rows, longest_row = block
+            tile = _tile_for(*block)
     is_gathered = any(step[1] is None and not (tile and step[0] == 1) for step in steps)
     wide = 0
     if not whole_rows and not is_gathered and all(step[1] == 1 for step in steps[inputs:]):
         wide = max(2 * width, LINE_BYTES // min(sizes[inputs:]))
     count = math.prod([dim.size for dim in dims])
-    footprint = (
-        sum(
-            size * math.prod([dim.size for dim in dims if dim.strides[operand]])
-            for operand, size in enumerate(sizes)
-        )
-        if count * sum(sizes) >= STREAMED_BYTES
-        else 0
-    )
+    streams = count * sum(sizes) >= STREAMED_BYTES and _footprint(dims, sizes) >= STREAMED_BYTES
     cuts = [
         cut(columns, longest_row, 2 * SHORT if tile else wide or width),
         cut(rows, most_rows, SHORT if tile else height),
@@ -124,10 +116,32 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     ]
     return Schedule(
         Elementwise(formula, height, width, tuple(steps), wide, whole_rows, tile),
-        [*layout.offsets, footprint >= STREAMED_BYTES, *nest(cuts)],
+        [*layout.offsets, streams, *nest(cuts)],
         math.prod([each.blocks for each in cuts]),
         count * element_time,
     )
+
+
+def _tiled_block(sizes: Sequence[int]) -> tuple[int, int] | None:
+    """The rows and columns to transpose at a time, for operands of these item sizes."""
+    if not sizes:
+        return None
+    rows, columns = min(512 // max(sizes), 128), max(1024 // max(sizes), 128)
+    while math.prod(_tile_for(rows, columns)) * sum(sizes) > TILE_BYTES:
+        if rows <= 2 * SHORT >= columns:
+            return None
+        rows, columns = (rows, columns // 2) if columns > rows else (rows // 2, columns)
+    return rows, columns
+
+
+def _tile_for(rows: int, columns: int) -> tuple[int, int]:
+    """With room for a block that `cut` has rounded up and given a remnant."""
+    return rows + 2 * SHORT, columns + 4 * SHORT
+
+
+def _footprint(dims: Sequence[Dim], sizes: Sequence[int]) -> int:
+    counts = (math.prod([dim.size for dim in dims if dim.strides[i]]) for i in range(len(sizes)))
+    return sum(count * size for count, size in zip(counts, sizes, strict=True))
 
 
 def _element_time(formula: Formula, innermost: Dim, sizes: Sequence[int], itemsize: int) -> float:
