@@ -1,5 +1,6 @@
 """A repeated call skips Python, and still notices everything that Python would have."""
 
+import gc
 import sys
 import tracemalloc
 from unittest import mock
@@ -164,6 +165,7 @@ def test_nothing_leaks():
     tracemalloc.start()
     for _ in range(2000):
         calls()
+    gc.collect()  # Empties the free lists.
     grown, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert counts() == before
