@@ -27,7 +27,7 @@ _VALUES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "G": lambda rng, count: rng.uniform(1.1, 20, count),  # Greater than 1.
     "W": lambda rng, count: rng.random(count) < 0.7,  # Weights of 0 or 1.
     "B": lambda rng, count: rng.random(count) < 0.7,  # Bools.
-    "I": lambda rng, count: rng.integers(-1000, 1000, count),  # Integers.
+    "I": lambda rng, count: 2 * rng.integers(-500, 500, count) + 1,  # Integers other than 0.
 }
 
 

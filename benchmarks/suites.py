@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import answers, cases, formulas, libraries
+from benchmarks import answers, cases, formulas, functions, libraries
 from benchmarks.cases import Case
 from benchmarks.libraries import Timed
 
@@ -27,5 +27,8 @@ SUITES = {
         formulas.LIBRARIES,
         formulas.is_right,
         [("numpy", "torch"), ("jax", "torch.compile")],
+    ),
+    "functions": Suite(
+        functions.draw_cases, functions.base_arrays, functions.LIBRARIES, functions.is_right
     ),
 }
