@@ -119,6 +119,8 @@ from phikit.ops.transcendental import (
     tanh,
 )
 from phikit.ops.transfer import to_device, to_host
+from phikit.ops.user_elementwise import elementwise
+from phikit.ops.user_reduction import reduction
 from phikit.settings import flags, get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -156,6 +158,7 @@ __all__ = [
     "cosh",
     "digamma",
     "divide",
+    "elementwise",
     "elementwise_pow",
     "elu",
     "equal",
@@ -221,6 +224,7 @@ __all__ = [
     "pow",
     "prod",
     "reciprocal",
+    "reduction",
     "register_kernel",
     "release_memory",
     "relu",

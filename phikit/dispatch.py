@@ -80,6 +80,12 @@ def add(kernel: Kernel) -> Kernel:
     return kernel
 
 
+def forget(op: str) -> None:
+    """Take all of an op's kernels out of the table."""
+    for kernel in list_kernels(op):
+        kernel.remove()
+
+
 def list_kernels(op: str | None = None) -> list[Kernel]:
     """The table's entries, for one op or for all. Under one key, the first that fits runs."""
     return [kernel for key in sorted(_table) if op in (None, key.op) for kernel in _table[key]]

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,6 +95,12 @@ def as_dtype(dtype: Any, argument: str = "dtype") -> DType:
             f"argument '{argument}' has dtype {name}, expected one of {', '.join(NAMES)}"
         )
     return _named(name)
+
+
+def as_dtypes(dtypes: Any) -> list[DType]:
+    """The value of an argument `dtypes`, which is one or several."""
+    is_one = isinstance(dtypes, str | type) or not isinstance(dtypes, Iterable)
+    return [as_dtype(each, "dtypes") for each in ([dtypes] if is_one else dtypes)]
 
 
 @functools.cache

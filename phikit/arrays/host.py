@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from phikit.arrays.operand import DirectLibrary, Operand, Spec
-from phikit.dtypes import as_dtype
-from phikit.errors import ArgumentError, ShapeError
+from phikit.dtypes import DType, as_dtype, name_of
+from phikit.errors import ArgumentError, RangeError, ShapeError
 
 DATA_OFFSET = object.__basicsize__
 """Where an ndarray keeps its data pointer: first after the object header, by NumPy's C ABI."""
@@ -28,6 +28,17 @@ def view_of(spec: Spec, owner: Operand, *, writable: bool) -> np.ndarray:
     view = np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
     view.flags.writeable = writable
     return view
+
+
+def number_as_array(number: complex, dtype: DType, argument: str) -> np.ndarray:
+    try:
+        return np.array(float(number) if dtype.kind == "V" else number, dtype)  # type: ignore[arg-type]
+    except OverflowError:
+        bits = int(number.real).bit_length()  # Python refuses to print the longest integers.
+        shown = number if bits <= 128 else f"an integer of {bits} bits"
+        raise RangeError(
+            f"argument '{argument}' is {shown}, expected a number that fits in {name_of(dtype)}"
+        ) from None
 
 
 def refuse_masked(array: Any, argument: str) -> NoReturn:

@@ -231,7 +231,7 @@ class _Partition:
         for use in uses:
             if use not in values:
                 arguments = [values[each] for each in self._arguments(*use)]
-                values[use] = lower(self.nodes, use[0], arguments, builder)
+                values[use] = _lower(self.nodes, use[0], arguments, builder)
         order = memory_order(
             group.shape, [spec.strides for place, spec in operands if place.slot is not None]
         )
@@ -252,7 +252,7 @@ class _Partition:
             for position, own in self._arguments(group.alone, dims)
         ]
         builder = Builder([spec.dtype for _, spec in operands])
-        value = lower(self.nodes, group.alone, range(len(operands)), builder)
+        value = _lower(self.nodes, group.alone, range(len(operands)), builder)
         output = Place(result.slot), _spread(result.spec, dims, group.shape)
         return _stage(node.op, group, operands, [output], builder, [value])
 
@@ -305,7 +305,7 @@ class _Partition:
         return Place(buffer.slot, offset), _spread(spec, dims, group.shape)
 
 
-def lower(nodes: Sequence[Node], position: int, arguments: Sequence[int], builder: Builder) -> int:
+def _lower(nodes: Sequence[Node], position: int, arguments: Sequence[int], builder: Builder) -> int:
     """Add a node to an expression that has its arguments, and return its value."""
     node = nodes[position]
     if node.op == DIMS:

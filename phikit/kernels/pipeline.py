@@ -107,13 +107,13 @@ class Sequential:
         return [step for part in self.parts for step in part.program.steps()]
 
     def run(self, operands: Sequence[Operand], stream: int) -> None:
-        slots = dict(enumerate(operands))
+        slots: dict[int | None, Operand] = dict(enumerate(operands))
         if self.allocate:
             scratch = self.allocate(stream)
             for slot, start in enumerate(self.starts, len(operands)):
                 slots[slot] = scratch._replace(pointer=scratch.pointer + start)
-        nowhere = operands[-1]._replace(pointer=0)
+        nowhere = operands[-1]._replace(pointer=0)  # For indices, and for empty temporaries.
         for program, wanted in self.parts:
-            bases = [nowhere if place.slot is None else slots[place.slot] for place, _ in wanted]
+            bases = [slots.get(place.slot, nowhere) for place, _ in wanted]
             pairs = zip(bases, wanted, strict=True)
             program.run([x._replace(pointer=x.pointer + p.offset) for x, (p, _) in pairs], stream)

@@ -1,9 +1,10 @@
 """Runs a call: look up its plan, allocate the result, launch."""
 
+import contextlib
 import functools
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,8 +17,8 @@ from phikit.arrays.driver import driver_for
 from phikit.arrays.operand import CPU, Operand, Spec, dense_strides
 from phikit.arrays.overlap import may_overlap
 from phikit.dispatch import Op
-from phikit.dtypes import NUMBERS, DType, name_of
-from phikit.errors import ArgumentError, OutputError, PhikitError, RangeError, TraceError
+from phikit.dtypes import NUMBERS, DType
+from phikit.errors import ArgumentError, OutputError, PhikitError, TraceError
 from phikit.kernels.call import Program
 from phikit.meta import MetaTensor
 from phikit.ops.plan import Plan, fit_output, make_plan, plain
@@ -34,6 +35,16 @@ dispatch.on_change.append(_plans.clear)
 
 observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("phikit_observer", default=None)
 """If set, it gets each call's plan, and nothing runs."""
+
+
+@contextlib.contextmanager
+def observed_by(observe: Callable[[Any], Any] | None) -> Iterator[None]:
+    """None lets calls run again, as those on constants must while a function is traced."""
+    token = observer.set(observe)
+    try:
+        yield
+    finally:
+        observer.reset(token)
 
 
 class Replaying(ABC):
@@ -223,15 +234,7 @@ def _adopt_output(out: Any) -> Operand:
 
 
 def adopt_number(number: complex, dtype: DType, argument: str) -> Operand:
-    try:
-        array = np.array(float(number) if dtype.kind == "V" else number, dtype)  # type: ignore[arg-type]
-    except OverflowError:
-        bits = int(number.real).bit_length()  # Python refuses to print the longest integers.
-        shown = number if bits <= 128 else f"an integer of {bits} bits"
-        raise RangeError(
-            f"argument '{argument}' is {shown}, expected a number that fits in {name_of(dtype)}"
-        ) from None
-    return host.VALUES.describe(array, argument)
+    return host.VALUES.describe(host.number_as_array(number, dtype, argument), argument)
 
 
 def _infer(op: Op, arguments: Sequence[Any], attributes: tuple[Any, ...], out: Any) -> MetaTensor:

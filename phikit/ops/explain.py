@@ -10,7 +10,7 @@ from phikit.errors import ArgumentError
 from phikit.kernels.call import Step
 from phikit.kernels.layout import Layout, simplify
 from phikit.meta import MetaTensor
-from phikit.ops.call import observer
+from phikit.ops.call import observed_by
 from phikit.ops.fused_plan import FusedPlan
 from phikit.ops.plan import Plan
 
@@ -51,13 +51,10 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     `op` may be a fused function. Nothing is compiled or written. A MetaTensor stands for a
     row-major array on the CPU.
     """
-    if op not in dispatch.functions.values() and not hasattr(op, "python_function"):
+    if op not in dispatch.functions.values() and not hasattr(op, "python_functions"):
         raise ArgumentError(f"explain: argument 'op' is {op!r}, expected an op such as pk.sum")
-    token = observer.set(_explain_plan)
-    try:
+    with observed_by(_explain_plan):
         return op(*args, **kwargs)
-    finally:
-        observer.reset(token)
 
 
 def _explain_plan(plan: Plan | FusedPlan) -> Explanation:

@@ -21,6 +21,7 @@ from phikit.ops.call import (
     adopt_or_imagine,
     frozen,
     launch,
+    observed_by,
     observer,
     shortcuts,
 )
@@ -59,7 +60,7 @@ def fuse(function: _Function) -> _Function:
             caller = callers[form] = _FusedCaller(function, tuple(keywords), watch.is_blind)
         return caller.run(*arguments, *keywords.values()) if keywords else caller.run(*arguments)
 
-    fused.python_function = function  # type: ignore[attr-defined]
+    fused.python_functions = (function,)  # type: ignore[attr-defined]
     return fused  # type: ignore[return-value]
 
 
@@ -183,11 +184,8 @@ class _FusedCaller(Replaying):
                 recorder.pinned |= {index}
             return with_arrays_as(recorder.tracer_for, thing)
 
-        token = observer.set(None)
-        try:
+        with observed_by(None):
             returned = self._apply([stand_in(*each) for each in enumerate(arguments)])
-        finally:
-            observer.reset(token)
         results, rebuild = taken_apart(returned)
         graph = recorder.graph_of(results)
         if not recorder.pinned <= pinned:

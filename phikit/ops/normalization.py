@@ -122,7 +122,7 @@ def _group_norm(x: Array, weight: Array, bias: Array, groups: Any, eps: Any, sta
         raise ShapeError(
             f"argument 'num_groups' is {groups}, expected a divisor of the channels of x: {x}"
         )
-    split = (groups, channels and channels // groups)
+    split = (int(groups), channels and channels // groups)
     grouped, dims = x.reshape(x.shape[0], *split, *x.shape[2:]), tuple(range(2, x.ndim + 1))
     lined_up = (*split, *[1] * (x.ndim - 2))
     weight, bias = _parameters(x, (channels,), lined_up, weight=weight, bias=bias)
@@ -236,7 +236,8 @@ def _channel_norm(*, across_samples: bool, flag: str) -> Callable[..., Any]:
         rate, updated = as_real(momentum, "momentum"), []
         for old, new in ((mean, moments.mean), (variance, unbiased(moments.variance, count, 1))):
             new = new if across_samples else new.mean(0, keepdims=True)
-            updated.append((old if x.size == 0 else old * (1 - rate) + new * rate).squeeze(dims))
+            moved: Array = old if x.size == 0 else old * (1 - rate) + new * rate
+            updated.append(moved.squeeze(dims))
         return (*results, *updated) if stats else (results, *updated)
 
     return normalize

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from phikit import dispatch
 from phikit.dispatch import Kernel, Key, Op
-from phikit.dtypes import as_dtype
+from phikit.dtypes import as_dtypes
 from phikit.errors import ArgumentError, raised_by
 from phikit.meta.elementwise import infer_copy
 
@@ -60,9 +60,7 @@ def register_kernel(
     """
     if not callable(kernel):
         raise ArgumentError(f"argument 'kernel' is {kernel!r}, expected a function")
-    if isinstance(dtypes, str):
-        dtypes = [dtypes]
-    taken = None if dtypes is None else frozenset(as_dtype(each, "dtypes") for each in dtypes)
+    taken = None if dtypes is None else frozenset(as_dtypes(dtypes))
     name = getattr(kernel, "__name__", type(kernel).__name__)
     planner = functools.partial(_plan_custom, backend, kernel)
     return dispatch.add(Kernel(Key(op, backend, layout), name, planner, taken, is_custom=True))

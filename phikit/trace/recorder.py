@@ -8,6 +8,7 @@ import numpy as np
 
 from phikit import dispatch
 from phikit.arrays.adopt import meta_of
+from phikit.arrays.host import number_as_array
 from phikit.dispatch import Op
 from phikit.dtypes import BOOL, NUMBERS, DType, compute_dtype
 from phikit.errors import TraceError
@@ -74,7 +75,8 @@ class Recorder:
         arguments = [self.position_of(x, dtype, is_exact=is_exact) for x, dtype in pairs]
         is_power = op.name == "pow" and not dispatch.has_custom_kernel("pow")
         if is_power and type(operands[1]) in NUMBERS and operands[1] in _PLAIN_POWERS:
-            arguments[1] = self.literal(operands[1], inference.casts[1])
+            dtype = inference.casts[1]
+            arguments[1] = self.literal(operands[1], dtype, dtype)
         result = inference.result
         return self.tracer_of(
             Node(op.name, tuple(arguments), result.shape, result.dtype, inference)
@@ -106,8 +108,8 @@ class Recorder:
     def tracer_of(self, node: Node) -> Tracer:
         return Tracer(self, self._add(node))
 
-    def literal(self, number: complex, dtype: DType) -> int:
-        return self._add(Node(LITERAL, (), (), dtype, repr(number)))
+    def literal(self, number: complex, dtype: DType, precision: DType) -> int:
+        return self._add(Node(LITERAL, (), (), dtype, repr(rounded(number, precision))))
 
     def position_of(self, operand: Any, dtype: DType, *, is_exact: bool = False) -> int:
         """The node of any operand. A number has no dtype of its own, and takes this one."""
@@ -143,6 +145,12 @@ class Recorder:
             self._positions[node] = len(self.nodes)
             self.nodes.append(node)
         return self._positions[node]
+
+
+def rounded(number: complex, dtype: DType) -> complex:
+    """The value that a number has in a dtype."""
+    with np.errstate(over="ignore"):
+        return number_as_array(number, dtype, "constant").item()
 
 
 def recorder_among(things: Sequence[Any]) -> Recorder | None:
