@@ -17,16 +17,17 @@ def main() -> int:
     parser.add_argument("--attempts", type=int, default=3, help="turns of each library on a case")
     parser.add_argument("--libraries", nargs="+", help="phikit and all its peers unless given")
     parser.add_argument("--output", type=Path, default=Path(".benchmarks"))
-    parser.add_argument("-k", default="", help="only the cases that match, as in pytest")
+    parser.add_argument("--match", default="", help="a regex that picks cases by name")
     options = parser.parse_args()
     suite, seed, device = SUITES[options.suite], options.seed, options.device
     folder = options.output / f"{options.suite}-{device}-seed-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
 
     files = {name: folder / f"{name}.json" for name in options.libraries or suite.libraries[device]}
-    common = [str(Path(__file__).parent), "-k", options.k, "-q", "--disable-warnings"]
+    common = [str(Path(__file__).parent), "-q", "--disable-warnings"]
     common += [
-        f"--{name}={getattr(options, name)}" for name in ("suite", "seed", "device", "attempts")
+        f"--{name}={getattr(options, name)}"
+        for name in ("suite", "seed", "device", "attempts", "match")
     ]
     common += ["--benchmark-quiet", "-p", "no:cacheprovider"]
     runs = [

@@ -1,5 +1,7 @@
 """The options of the pytest-benchmark run."""
 
+import re
+
 import pytest
 
 from benchmarks.cases import Case
@@ -13,6 +15,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--seed", type=int, default=0, help="draws the shapes and the combinations")
     parser.addoption("--device", choices=("cpu", "cuda"), default="cpu")
     parser.addoption("--library", action="append", help="phikit and its first peer unless given")
+    parser.addoption(
+        "--match", default="", help="only the cases whose names this regex is found in"
+    )
     parser.addoption("--attempts", type=int, default=1, help="times that each case is timed")
 
 
@@ -32,7 +37,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return pytest.mark.benchmark(group=case.name, min_rounds=3, disable_gc=True, **timing)
 
     suite = SUITES[option.suite]
-    cases = suite.draw(option.seed, option.device)
+    cases = [c for c in suite.draw(option.seed, option.device) if re.search(option.match, c.name)]
     metafunc.parametrize("case", [pytest.param(c, id=c.name, marks=mark(c)) for c in cases])
     metafunc.parametrize("library", option.library or [*suite.libraries[option.device]][:2])
     metafunc.parametrize("attempt", range(option.attempts))

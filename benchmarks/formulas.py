@@ -111,7 +111,7 @@ def gated_silu(x: Any, gate: Any) -> Any:
 
 
 def written_for(library: Any, name: str) -> Callable[..., Any]:
-    return FunctionType(FORMULAS[name][1].__code__, {"xp": library, "math": math})
+    return FunctionType(FORMULAS[name][1].__code__, globals() | {"xp": library})
 
 
 def views_of(operands: str, shape: tuple[int, ...], layout: str) -> tuple[View, ...]:

@@ -32,7 +32,8 @@ def read_rows(cases: Sequence[Case], files: Iterable[Path], bandwidth: float) ->
     """A row for each case that phikit ran, from the best median of each library's attempts."""
     runs: dict[str, dict[str, dict]] = defaultdict(dict)
     for file in files:
-        for run in json.loads(file.read_text())["benchmarks"]:
+        # The file of a peer that could run no case is empty.
+        for run in json.loads(file.read_text() or "{}").get("benchmarks", ()):
             info, seconds = run["extra_info"], run["stats"]["median"]
             best = runs[info["case"]].setdefault(info["library"], {**info, "seconds": seconds})
             best["seconds"] = min(best["seconds"], seconds)

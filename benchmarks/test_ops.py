@@ -14,7 +14,7 @@ def test_case(benchmark, pytestconfig, turns, case, library, attempt):
         if isinstance(facts, Exception):
             if library == "phikit":
                 raise facts
-            pytest.skip(f"{library} cannot: {type(facts).__name__}")
+            pytest.skip(f"{library} cannot: {facts!r:.200}")
         assert facts["right"] or library != "phikit"
         benchmark.extra_info.update(facts, case=case.name, library=library)
         if facts["right"]:
