@@ -13,11 +13,15 @@ from typing import NamedTuple
 from phikit.arrays import views
 from phikit.arrays.operand import VECTOR_BYTES, Device, Spec, dense_strides
 from phikit.dtypes import DType, as_dtype, compute_dtype
+from phikit.errors import TraceError
 from phikit.kernels.call import Call
 from phikit.kernels.expression import Builder
 from phikit.kernels.layout import memory_order
 from phikit.kernels.pipeline import Pipeline, Place, Stage
 from phikit.trace.graph import DIMS, INDEX, INPUT, LITERAL, RESHAPE, SLICE, Graph, Node
+
+MAX_OPERANDS = 256
+"""Of one kernel. The CPU keeps their pointers in a frame of fixed size."""
 
 Dims = tuple[int | None, ...]
 """For each dim of a node, the dim of a kernel's loop that it goes along. None if its size is 1."""
@@ -324,6 +328,10 @@ def _stage(
     builder: Builder,
     results: Sequence[int],
 ) -> Stage:
+    if len(inputs) + len(outputs) > MAX_OPERANDS:
+        raise TraceError(
+            f"one kernel would take more than {MAX_OPERANDS} arrays, views and numbers"
+        )
     call = Call(
         op,
         tuple(spec for _, spec in inputs),
