@@ -98,6 +98,14 @@ def test_bad_values_are_refused_even_by_a_shortcut():
         shifted(np.ma.array(x), 1, 4)
 
 
+@pytest.mark.parametrize("body", [lambda x, y: (x // y).sum(1), lambda x, y: x.sum(1) % y[:, 0]])
+def test_integer_division_by_zero_is_reported_from_a_reduction(body):
+    fused, x = pk.fuse(body), whole((3, 40), np.int32)
+    assert_same(replayed(fused, x, x + 9), body(x, x + 9))
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        assert not fused(x, x * 0).any()
+
+
 def test_arrays_on_two_devices(cuda_target):
     with pytest.raises(DeviceError, match="argument 'y' is on cpu, expected cuda:0 like 'x'"):
         pk.fuse(lambda x, y: x + y)(cuda_target.put(X), X)

@@ -60,6 +60,8 @@ class RandomFunction:
                 *(f"{x} {pick('+-*')} {y}" for _ in range(4)),
                 f"{x} {pick('+*>')} {pick(['number', '(1 - number)', '3', '2.0'])}",
                 pick([f"xp.maximum({x}, {y})", f"xp.where({x} < {y}, {y}, {z})", f"abs({x})"]),
+                f"{x} {pick(['%', '//'])} 3",
+                f"{x}.{pick(['argmax', 'argmin'])}({pick([None, 0, -1])}, keepdims=True)",
                 f"{x}.astype('{pick(DTYPES)}')",
                 *(f"{reduced}True)", f"{reduced}False)", f"{x} - {reduced}True)"),
                 f"{reduced}False) + {y}",

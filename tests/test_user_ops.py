@@ -49,7 +49,7 @@ def by_python(function, *arrays):
 def test_an_elementwise_op_broadcasts_and_fills_out(target):
     op, expected = pk.elementwise(lerp), lerp(X, Y, 0.25)
     assert_same(call(target, op, X, Y, 0.25), expected)
-    assert_same(call(target, op, X, weight=0.75, end=Y), lerp(X, Y, 0.75))
+    assert_same(call(target, op, X, weight=0.75, end=target.put(Y)), lerp(X, Y, 0.75))
     assert_same(call(target, op, X, Y), lerp(X, Y))
     out = target.put(X)
     assert op(out, target.put(Y), 0.25, out=out) is out

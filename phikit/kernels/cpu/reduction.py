@@ -10,7 +10,15 @@ from phikit.kernels.cpu import nests, patches
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.nests import Addresses
 from phikit.kernels.cpu.target import WORD, CpuTarget, stager
-from phikit.kernels.cpu.variants import BUFFER_BYTES, LINE_BYTES, SCRATCH, SHORT, Reduction, Splits
+from phikit.kernels.cpu.variants import (
+    BUFFER_BYTES,
+    LINE_BYTES,
+    SCRATCH,
+    SHORT,
+    STATUS,
+    Reduction,
+    Splits,
+)
 from phikit.kernels.lanes import Lanes, repeat_while, where
 from phikit.kernels.scalar.reductions import Total
 from phikit.kernels.siblings import Each
@@ -28,6 +36,16 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
     stride, lanes = walk * variant.unroll, across * walk
     partial_bytes = across * sum(reductions.partial_sizes)
     total_bytes = 2 * walk * partial_bytes
+
+    def evaluating(function: Callable[..., Any]) -> Any:
+        """Stage a step that runs the formula. It takes the frame first, to report errors in."""
+
+        @functools.wraps(function)
+        def step(target: CpuTarget, frame: Lanes, *arguments: Any) -> Any:
+            target.status = frame + STATUS * WORD
+            return function(target, *arguments)
+
+        return staged(step)
 
     @staged
     def begin(target: CpuTarget, table: Lanes, frame: Lanes) -> tuple[Any, ...]:
@@ -64,7 +82,7 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
         for index, result in enumerate(formula.finish(partials, count, raw), first_output):
             patches.store(target, result, *place(index))
 
-    @staged
+    @evaluating
     def reduce_short_rows(
         target: CpuTarget, at: Addresses, strides: Strides, left: Lanes, count: Lanes
     ) -> None:
@@ -77,7 +95,8 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
             at, width = locate(kept, task, origin)
             position, last = 0, width - across
             while position < width:
-                reduce_short_rows(at, strides, position if position < last else last, counts[-1])
+                left = position if position < last else last
+                reduce_short_rows(frame, at, strides, left, counts[-1])
                 position += across
             task += 1
         return 0
@@ -89,14 +108,14 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
     def start(target: CpuTarget) -> Total:
         return reductions.start(target, lanes)
 
-    @staged
+    @evaluating
     def add_burst(
         target: CpuTarget, total: Total, at: Addresses, strides: Strides, left: Lanes, step: Lanes
     ) -> Total:
         wide = _load_burst(target, variant, at, strides, left, step, stride)
         return reductions.accumulate(total, reductions.widen(reductions.fold(wide, lanes)))
 
-    @staged
+    @evaluating
     def add_remnant(
         target: CpuTarget,
         total: Total,
@@ -152,7 +171,7 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
         end, state = address + spacing * splits, (address, *reductions.start(target, across))
         return reductions.settle(repeat_while(lambda at, *total: at < end, add_partials, state)[1:])
 
-    finish = staged(write)
+    finish = evaluating(write)
 
     def kernel(table: int, frame: int, task: int, end: int) -> int:
         origin, scratch, kept, reduced, strides, counts = begin(table, frame)
@@ -166,7 +185,8 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
                 position, source = 0, scratch + block * slots * partial_bytes
                 while position < width:
                     partial = merge(source, blocks * slots * partial_bytes, splits)
-                    finish(corner, strides, position if position < last else last, partial, count)
+                    left = position if position < last else last
+                    finish(frame, corner, strides, left, partial, count)
                     position, source = position + across, source + partial_bytes
                 task += 1
                 continue
@@ -180,18 +200,18 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
                     total = start() if segment == first else resume(totals + slot * total_bytes)
                     step = 0
                     while step + stride <= length:
-                        total = add_burst(total, at, strides, left, step)
+                        total = add_burst(frame, total, at, strides, left, step)
                         step += stride
                         if is_decided(total):
                             step = length
                     if step < length:
-                        total = add_remnant(total, at, strides, left, step, length)
+                        total = add_remnant(frame, total, at, strides, left, step, length)
                     if segment + 1 < stop:
                         keep(totals + slot * total_bytes, total)
                     elif splits > 1:
                         keep(scratch + (task * slots + slot) * partial_bytes, settle(total))
                     else:
-                        finish(corner, strides, left, settle(total), count)
+                        finish(frame, corner, strides, left, settle(total), count)
                     position, slot = position + across, slot + 1
                 segment += 1
             task += 1
