@@ -115,9 +115,20 @@ def _formula(name: str, layout: str) -> Case:
     return Case(inputs, pk.fuse(written_for(pk, name)), narrow_inputs)
 
 
+def _row_op(name: str, layout: str) -> Case:
+    return Case(lambda a, n: (_MATRICES[layout](a, n),), partial(getattr(pk, name), axis=1))
+
+
+_BOTH = ("dense", "transposed")
 FUSED_CASES = {
-    f"{name}, {layout}": _formula(name, layout)
-    for name in FORMULAS
-    for layout in _MATRICES
-    if layout in ("dense", "transposed") or name in ("softmax", "layer_norm")
+    **{
+        f"{name}, {layout}": _formula(name, layout)
+        for name in FORMULAS
+        for layout in (_MATRICES if name in ("softmax", "layer_norm") else _BOTH)
+    },
+    **{
+        f"pk.{name}, {layout}": _row_op(name, layout)
+        for name in ("argmax", "var", "log_softmax")
+        for layout in _BOTH
+    },
 }

@@ -57,6 +57,8 @@ class Resources(NamedTuple):
 class Figures(NamedTuple):
     sectors: float
     """Distinct within each block, over the fewest."""
+    launch_sectors: float
+    """Distinct within each launch, over the fewest."""
     requested_sectors: float
     """Distinct only within each request of a warp, over the fewest."""
     wide_share: float | None
@@ -146,6 +148,7 @@ def measure(ptx: PtxTarget, case: Case, dtype: str, input_bytes: int = INPUT_BYT
     has_float64 = any(each.dtype == np.float64 for each in (*inputs, *results))
     return Figures(
         sectors=(total.block_sectors_loaded + total.block_sectors_stored) / fewest,
+        launch_sectors=(total.distinct_sectors_loaded + total.distinct_sectors_stored) / fewest,
         requested_sectors=(total.sectors_loaded + total.sectors_stored) / fewest,
         wide_share=min(moved_wide / (wide_arrays * inputs[0].nbytes), 1) if wide_arrays else None,
         blocks=min(blocks for blocks, *_ in passes),
@@ -170,8 +173,8 @@ def main() -> None:
     parser.add_argument("--layouts", nargs="+", choices=CASES | FUSED_CASES, metavar="NAME")
     arguments = parser.parse_args()
     cases, dtypes = (FUSED_CASES, FUSED_DTYPES) if arguments.fused else (CASES, DTYPES)
-    columns = "layout|dtype|launches|sectors|by request|16-byte|blocks|MB in flight|registers"
-    columns += "|instructions|misses"
+    columns = "layout|dtype|launches|sectors|by launch|by request|16-byte|blocks|MB in flight"
+    columns += "|registers|instructions|misses"
     print(f"| {columns.replace('|', ' | ')} |\n{'|---' * (columns.count('|') + 1)}|")
     with ptx_target() as ptx:
         for dtype in arguments.dtypes or dtypes:
@@ -179,7 +182,7 @@ def main() -> None:
                 x = measure(ptx, (CASES | FUSED_CASES)[name], dtype)
                 wide = "-" if x.wide_share is None else f"{x.wide_share:.0%}"
                 print(
-                    f"| {name} | {dtype} | {x.launches} | {x.sectors:.3f} "
+                    f"| {name} | {dtype} | {x.launches} | {x.sectors:.3f} | {x.launch_sectors:.3f} "
                     f"| {x.requested_sectors:.2f} | {wide} | {x.blocks} "
                     f"| {x.bytes_in_flight / 1e6:.1f} | {x.registers} "
                     f"| {x.instructions_per_sector:.1f} | {', '.join(x.misses())} |",

@@ -12,6 +12,10 @@ SECTOR_BYTES = 32
 LINE_BYTES = 128
 BYTES_IN_FLIGHT = 64
 """What a thread asks for before it waits. Half the threads of an H100 then cover its latency."""
+MAX_LANES = 32
+"""Results that a thread computes at once. More would cost registers and compile time."""
+MAX_UNROLL = 16
+"""Packets in a step. The addresses of more would cost more threads than their loads make up for."""
 MAX_KNOWN_STEP = 4
 """Up to this step, loading the gaps along with the elements saves instructions."""
 
@@ -126,4 +130,4 @@ def widest_packet(placement: Placement, operand: int, dims: Sequence[Dim], most:
 
 
 def unroll_for(packet_bytes: int, most: int) -> int:
-    return min(power_below(BYTES_IN_FLIGHT // max(packet_bytes, 1)), most)
+    return power_below(min(BYTES_IN_FLIGHT // max(packet_bytes, 1), most))

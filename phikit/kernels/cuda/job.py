@@ -10,6 +10,9 @@ from phikit.kernels.formula import Formula, Raw, Storage
 from phikit.kernels.lanes import Lanes, concatenate
 from phikit.kernels.siblings import Each
 
+MAX_WORK = 2048
+"""Instructions in one step of a loop. More would run out of registers and take long to compile,
+and a formula that long hides the latency of memory by itself."""
 LANES_AT_ONCE = 4
 """A long formula, such as a power, would run out of registers on many more."""
 
@@ -35,18 +38,15 @@ class Link(NamedTuple):
     def late(self) -> list[int]:
         return [self.inputs[i] for i in self.formula.late]
 
+    def lift(self, values: Values, lanes: int) -> list[Lanes]:
+        """What the formula evaluates to in each of a packet's lanes: bursts, or else outputs."""
+        parts = [range(lanes)[i : i + LANES_AT_ONCE] for i in range(0, lanes, LANES_AT_ONCE)]
+        raw = (self._raw(self.formula.early, values, part) for part in parts)
+        return side_by_side([*map(self.formula.evaluate, raw)])
+
     def evaluate(self, values: Values, lanes: int) -> dict[int, Lanes]:
         """The outputs for one packet, if the formula has no reductions."""
-        parts = [
-            self.formula.evaluate(self._raw(self.formula.early, values, part))
-            for first in range(0, lanes, LANES_AT_ONCE)
-            for part in [range(lanes)[first : first + LANES_AT_ONCE]]
-        ]
-        return dict(zip(self.outputs, side_by_side(parts), strict=True))
-
-    def lift(self, values: Values, lanes: int) -> Each:
-        """One packet's bursts, as yet one for each element."""
-        return self.formula.evaluate(self._raw(self.formula.early, values, range(lanes)))
+        return dict(zip(self.outputs, self.lift(values, lanes), strict=True))
 
     def finish(self, partials: Each, count: Lanes, values: Values) -> dict[int, Lanes]:
         late = self._raw(self.formula.late, values, range(partials[0].width))
@@ -98,6 +98,17 @@ class Job:
     @property
     def partial_bytes(self) -> int:
         return sum([each.dtype.itemsize for each in self.partials])
+
+    @functools.cached_property
+    def most_lanes(self) -> int:
+        """About how many elements a thread may take on in one step."""
+        return MAX_WORK // max(sum([link.formula.cost for link in self.links]), 1)
+
+    @functools.cached_property
+    def widest_value(self) -> int:
+        """In bytes."""
+        operations = [x for link in self.links for x in link.formula.expression.operations]
+        return max([each.dtype.itemsize for each in operations], default=1)
 
     def __str__(self) -> str:
         return ", then ".join(str(link.formula) for link in self.links)

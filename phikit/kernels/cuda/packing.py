@@ -8,6 +8,8 @@ from phikit.arrays.operand import VECTOR_BYTES
 from phikit.kernels.cuda.geometry import (
     BYTES_IN_FLIGHT,
     LINE_BYTES,
+    MAX_LANES,
+    MAX_UNROLL,
     SECTOR_BYTES,
     Placement,
     ceil_div,
@@ -19,7 +21,7 @@ from phikit.kernels.cuda.geometry import (
     widest_packet,
 )
 from phikit.kernels.cuda.job import Job
-from phikit.kernels.cuda.variants import MAX_LANES, THREADS, WARP, Edges
+from phikit.kernels.cuda.variants import THREADS, WARP, Edges
 from phikit.kernels.layout import Dim
 
 ENOUGH_BLOCKS = 512
@@ -31,7 +33,8 @@ LONG_STRETCH_BYTES = 512
 MAX_PARTIAL_BYTES = 128
 """Of one thread's partial results, which live in registers and pass through shared memory."""
 MAX_HELD_BYTES = 256
-"""Of the inputs, what one thread keeps in registers from link to link."""
+"""What one thread keeps in registers from link to link."""
+REGISTER_BYTES = 4
 INPUT_PER_SCRATCH = 56
 """Bytes of input behind each byte of partials, which are written and then read again."""
 
@@ -159,13 +162,19 @@ def _pack_columns(job: Job, kept: Sequence[Dim], reduced: Sequence[Dim], source:
     return Packing(kept, reduced, False, width)
 
 
+def room_for(job: Job, source: Source) -> int:
+    """How many elements a thread can take through a chain at once."""
+    element_bytes = max(source.element_bytes, job.widest_value, REGISTER_BYTES)
+    return power_below(min(MAX_HELD_BYTES // element_bytes, job.most_lanes))
+
+
 def share(
     job: Job, packing: Packing, source: Source, most_shares: int, fewest_blocks: int
 ) -> Sharing:
     """Spread each result over threads, and over blocks, until the device is full."""
     results, lanes = volume(packing.kept) // packing.width, packing.width * packing.depth
-    most_unroll = min(MAX_LANES // lanes, 16) if job.is_chain else 16
-    unroll = unroll_for(lanes * source.element_bytes, most_unroll)
+    most_lanes = min(room_for(job, source), MAX_LANES) if job.is_chain else job.most_lanes
+    unroll = unroll_for(lanes * source.element_bytes, min(most_lanes // lanes, MAX_UNROLL))
     rounds = ceil_div(volume(packing.reduced) // packing.depth, unroll)
     most = thrifty = min(power_above(rounds), THREADS)
     granule = 1
@@ -198,11 +207,11 @@ def share(
         if team == most or blocks >= (ENOUGH_BLOCKS if team < thrifty else fewest_blocks):
             break
         team *= 2
-    held = max(power_above(ceil_div(packing.packets, team)), unroll)
-    if (
-        job.is_chain
-        and held <= most_unroll
-        and held * lanes * source.element_bytes <= MAX_HELD_BYTES
-    ):
-        return Sharing(team, shares, results_in_block, held, holds=True)
-    return Sharing(team, shares, results_in_block, unroll)
+    if not job.is_chain:
+        return Sharing(team, shares, results_in_block, unroll)
+    room = min(room_for(job, source) // lanes, MAX_UNROLL)
+    needed = power_above(ceil_div(packing.packets, team))
+    if needed <= room:
+        return Sharing(team, shares, results_in_block, max(needed, unroll), holds=True)
+    # Blocks this large are few, so each thread has to ask for more at a time.
+    return Sharing(team, shares, results_in_block, max(min(2 * unroll, room), unroll))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from phikit.arrays.operand import VECTOR_BYTES
 from phikit.kernels.cuda.geometry import (
     LINE_BYTES,
+    MAX_LANES,
     NUMBER,
     SECTOR_BYTES,
     Placement,
@@ -24,7 +25,6 @@ from phikit.kernels.cuda.geometry import (
 )
 from phikit.kernels.cuda.job import Job
 from phikit.kernels.cuda.variants import (
-    MAX_LANES,
     THREADS,
     WARP,
     Bands,
@@ -89,10 +89,8 @@ def plan_flat(
             accesses.append(access_of(placement, across, along, [packet_stride, *strides[1:]]))
         if operand in job.early and placement.has_memory and 0 not in strides:
             streamed_bytes += placement.itemsize * width * row.size
-    lanes = width * row.size if job.is_chain else width
-    unroll = unroll_for(
-        streamed_bytes, min(power_below(MAX_LANES // lanes), 8 if width == 1 else 4)
-    )
+    most_unroll = min(MAX_LANES // width, job.most_lanes // (width * row.size))
+    unroll = unroll_for(streamed_bytes, min(most_unroll, 8 if width == 1 else 4))
 
     bands: Bands | tuple[()] = ()
     rounds, blocks = 1, ceil_div(body, THREADS * unroll * width)
@@ -189,7 +187,8 @@ def _plan_tiled(
         area *= 2  # The sides of these tiles cut through sectors, so make them fewer.
     rows = power_below(math.isqrt(area))
     columns = area // rows
-    unroll = unroll_for(streamed_bytes, min(MAX_LANES // width, area // width // THREADS, 8))
+    lanes = min(MAX_LANES, job.most_lanes, area // THREADS)
+    unroll = unroll_for(streamed_bytes, min(lanes // width, 8))
 
     index_bytes = index_bytes_for(dims)
     tiles = [

@@ -25,6 +25,7 @@ from phikit.kernels.cuda.packing import (
     Source,
     loops_of,
     pack,
+    room_for,
     share,
     short_width,
     source_of,
@@ -39,8 +40,6 @@ MAX_SHORT_ROW = 16
 MAX_SHORT_COLUMN = 8
 MIN_SHORT_RESULTS = 1024
 """With fewer results, a kernel for this one length is not worth compiling."""
-MAX_SHORT_CHAIN_LANES = 64
-"""Elements that one thread takes through a chain at once."""
 QUICK_BLOCK_BYTES = 64 << 10
 """A block gets through this much in about the time of a launch, so more blocks would not help."""
 MAX_BLOCK_BYTES = 256 << 10
@@ -95,7 +94,7 @@ def _is_short(loops: Packing) -> bool:
 def _plan_short(job: Job, loops: Packing, source: Source, placements: Sequence[Placement]) -> Plan:
     width, [row] = short_width(loops, source, placements[-1].itemsize), loops.reduced
     if job.is_chain:
-        width = min(width, power_below(MAX_SHORT_CHAIN_LANES // row.size))
+        width = min(width, power_below(room_for(job, source) // row.size))
     return Plan((plan_flat(job, loops.kept, row, placements, width),))
 
 

@@ -66,7 +66,7 @@ class _Team:
         def bursts_of(piece: Piece) -> Each:
             values = self._values(piece, sources)
             if variant.reads_partials:
-                lifted = tuple(values.values())
+                lifted = [*values.values()]
             else:
                 lifted = link.lift(values, piece.width * piece.depth)
             bursts = reductions.paired(reductions.fold(lifted, piece.width))

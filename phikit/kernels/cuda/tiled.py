@@ -11,7 +11,7 @@ from numba import cuda
 from phikit.arrays.operand import VECTOR_BYTES
 from phikit.dtypes import INT32
 from phikit.kernels.cuda import packets
-from phikit.kernels.cuda.geometry import LINE_BYTES, unroll_for
+from phikit.kernels.cuda.geometry import LINE_BYTES, MAX_UNROLL, unroll_for
 from phikit.kernels.cuda.packets import Operands, Pending, advance, coordinates_of, least, offset_of
 from phikit.kernels.cuda.target import CudaTarget, staged, unpack
 from phikit.kernels.cuda.variants import THREADS, WARP, Tiled, TiledTable
@@ -101,7 +101,7 @@ def _copy_to_shared(
     storage, access = variant.job.inputs[operand], variant.accesses[operand]
     height = variant.heights[operand]
     slots = variant.rows * variant.columns // height
-    unroll = unroll_for(height * storage.raw.itemsize, min(slots // THREADS, 16))
+    unroll = unroll_for(height * storage.raw.itemsize, min(slots // THREADS, MAX_UNROLL))
 
     def copy(slot: Lanes) -> tuple[Lanes]:
         moves = []

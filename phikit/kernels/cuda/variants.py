@@ -11,8 +11,6 @@ from phikit.kernels.cuda.job import Job
 
 THREADS = 256
 WARP = 32
-MAX_LANES = 32
-"""Results that a thread computes at once. More would cost registers and compile time."""
 
 Word = Any
 """An entry of a table: an int on the host, and one lane of the index dtype in a kernel."""
