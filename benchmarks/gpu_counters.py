@@ -114,9 +114,13 @@ def _fewest_sectors(array: Any) -> int:
     return int(marks.view(np.uint64).reshape(-1, SECTOR_BYTES // 8).any(axis=1).sum())
 
 
-def measure(ptx: PtxTarget, case: Case, dtype: str, input_bytes: int = INPUT_BYTES) -> Figures:
-    elements = input_bytes // as_dtype(dtype).itemsize
-    inputs = case.inputs(lambda *shape: ptx.sparse(shape, dtype), elements)
+def inputs_of(ptx: PtxTarget, case: Case, dtype: str) -> tuple[Any, ...]:
+    elements = INPUT_BYTES // as_dtype(dtype).itemsize
+    return case.inputs(lambda *shape: ptx.sparse(shape, dtype), elements)
+
+
+def measure(ptx: PtxTarget, case: Case, dtype: str) -> Figures:
+    inputs = inputs_of(ptx, case, dtype)
     launches = launches_of(case.op, *inputs)
     ptx.driver.clear()
     with ptx.driver.options(count=True):

@@ -136,6 +136,27 @@ def test_outputs_of_different_widths(cuda_target, kind):
     check(cuda_target, lambda xp, x, y: (x > y, x - y), kind, x, y)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+def test_byte_that_overflows_keeps_its_sign(cuda_target, dtype):
+    """NVVM can forget to sign-extend a byte that it took from the low end of a word."""
+
+    def bytewise(xp, x, y):
+        x, y = x.astype("int8"), y.astype("int8")
+        total = xp.sum(x, 1, dtype="int8", keepdims=True)
+        return (x + y).astype("float32"), x - y < y, total.astype("float32"), x * y > total
+
+    for shape in [(1024, 2), (16, 256)]:
+        x, y = np.random.default_rng(0).integers(-(2**15), 2**15, (2, *shape)).astype(dtype)
+        check(cuda_target, bytewise, "", x, y)
+
+
+@pytest.mark.parametrize("name", ["rows of 7", "odd rows", "columns"])
+def test_index_follows_its_element(cuda_target, name):
+    _, make, axis = ONE_LAUNCH[name]
+    x = np.flip(make(maker("float32")), axis)
+    assert_array_equal(cuda_target.get(pk.argmax(cuda_target.put(x), axis)), x.argmax(axis))
+
+
 def test_chain_needs_no_memory_but_its_results(ptx, monkeypatch):
     x, (fused, _) = ptx.sparse((40, 512), "float32"), fused_and_plain(there_and_back)
     allocate, sizes = ptx.driver.allocate, []

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 from phikit.arrays.operand import VECTOR_BYTES
-from phikit.dtypes import FLOAT16, FLOAT32, INT32, UINT8, UINT32, DType, integer_dtype
+from phikit.dtypes import FLOAT16, FLOAT32, INT32, UINT32, DType, integer_dtype
 from phikit.kernels import staging
 from phikit.kernels.lanes import Lanes, Target, concatenate, llvm_type
 
@@ -40,13 +40,14 @@ class CudaTarget(Target):
         return self._convert("cvt.rn.f16.f32 $0, $1;", x, FLOAT16)
 
     def view(self, x: Lanes, dtype: DType) -> Lanes:
-        if dtype.itemsize > 1 or x.dtype.itemsize == 1:
+        if dtype.itemsize >= min(x.dtype.itemsize, _WORD_BYTES):
             return super().view(x, dtype)
         # Shifts, because after a bitcast NVVM 13.5 forgets to sign-extend a sum of a word's lowest
         # byte, and compares or converts it with the next byte still in the register.
-        shifts = range(0, 8 * x.bits().dtype.itemsize, 8)
-        octets = [(word >> shift).convert(UINT8) for word in x.bits().each() for shift in shifts]
-        return concatenate(octets).view(dtype)
+        shifts = range(0, 8 * x.bits().dtype.itemsize, 8 * dtype.itemsize)
+        part = _word_dtype(dtype.itemsize)
+        parts = [(word >> shift).convert(part) for word in x.bits().each() for shift in shifts]
+        return concatenate(parts).view(dtype)
 
     def _convert(self, ptx: str, x: Lanes, dtype: DType) -> Lanes:
         return concatenate(
