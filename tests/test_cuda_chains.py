@@ -50,10 +50,10 @@ ONE_LAUNCH = {
     "few short rows": ("holding", lambda a: a(301, 3), 1),
     "rows within a warp": ("holding", lambda a: a(101, 96), 1),
     "rows across warps": ("holding", lambda a: a(7, 1040), 1),
-    "the longest held rows": ("holding", lambda a: a(2, 8192), 1),
-    "rows from cache": ("teams, ", lambda a: a(2, 8208), 1),
+    "the longest held rows": ("holding", lambda a: a(2, 16384), 1),
+    "rows from cache": ("teams, ", lambda a: a(144, 16400), 1),
     "odd rows": ("holding", lambda a: a(37, 1003), 1),
-    "odd rows from cache": ("teams, ", lambda a: a(3, 8301), 1),
+    "odd rows from cache": ("teams, ", lambda a: a(144, 16403), 1),
     "misaligned rows": ("holding", lambda a: a(9, 208)[:, 1:-4], 1),
     "stepped rows": ("holding", lambda a: a(9, 1008)[:, :-7:2], 1),
     "reversed rows": ("holding", lambda a: a(9, 403)[::-1, ::-1], 1),
@@ -61,7 +61,7 @@ ONE_LAUNCH = {
     "everything": ("holding", lambda a: a(30, 70), None),
     "columns": ("down columns", lambda a: a(90, 1040), 0),
     "odd columns": ("down columns", lambda a: a(23, 301), 0),
-    "columns from cache": ("teams, ", lambda a: a(1100, 24), 0),
+    "columns from cache": ("teams, ", lambda a: a(2100, 8 * 144), 0),
     "turned": ("down columns", lambda a: a(200, 48).T, 1),
     "middle axis, odd": ("down columns", lambda a: a(5, 101, 21), 1),
     "NCHW, odd": ("along rows", lambda a: a(6, 3, 9, 9), (0, 2, 3)),
@@ -76,6 +76,13 @@ def test_chain(cuda_target, name, dtype):
     is_planned_for = dtype == "float32"
     steps = check(cuda_target, there_and_back, kind * is_planned_for, make(maker(dtype)), axis)
     assert len(steps) == 1 or not is_planned_for
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "int16", "float64"])
+@pytest.mark.parametrize("length", range(2, 17))
+def test_short_rows_of_every_length(cuda_target, length, dtype):
+    check(cuda_target, there_and_back, f"rows of {length}", maker(dtype)(1027, length), 1)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((2, 70_001), 1), ((9001, 4), 0)])

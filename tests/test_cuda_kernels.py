@@ -174,6 +174,16 @@ def test_sum(cuda_target, name, dtype):
     assert_array_equal(cuda_target.get(pk.sum(on_device, axis)), exact_sum(x, axis), strict=True)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "length",
+    [n if n in (11, 13) else pytest.param(n, marks=pytest.mark.exhaustive) for n in range(2, 17)],
+)
+def test_short_rows_of_every_length(cuda_target, length, dtype):
+    x = maker(dtype)(1027, length)
+    assert_array_equal(cuda_target.get(pk.sum(cuda_target.put(x), 1)), exact_sum(x, 1))
+
+
 @pytest.mark.parametrize("name", ["NCHW, odd", "tall-skinny, 3 wide", "rows of 7"])
 def test_idle_lanes_count_as_nothing(cuda_target, name):
     _, make, axis = REDUCTIONS[name]

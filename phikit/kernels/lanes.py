@@ -73,6 +73,11 @@ class Target(ABC):
         width = x.width * x.dtype.itemsize // dtype.itemsize
         return Lanes(self, self.builder.bitcast(x.value, llvm_type(dtype, width)), dtype)
 
+    def permute(self, first: ir.Value, second: ir.Value, indices: Sequence[int]) -> ir.Value:
+        """Elements of two vectors of one type. Those of the second are numbered after the first."""
+        mask = ir.Constant(ir.VectorType(_INDEX, len(indices)), [_index(i) for i in indices])
+        return self.builder.shuffle_vector(first, second, mask)
+
     def any(self, mask: Lanes) -> Lanes:
         return functools.reduce(operator.or_, mask.each())
 
@@ -274,8 +279,7 @@ class Lanes:
         if len(indices) == 1 and other is None:
             return self.with_value(self.builder.extract_element(first, _index(indices[0])))
         second = first.type(ir.Undefined) if other is None else other._vector()
-        mask = ir.Constant(ir.VectorType(_INDEX, len(indices)), [_index(i) for i in indices])
-        return self.with_value(self.builder.shuffle_vector(first, second, mask))
+        return self.with_value(self.target.permute(first, second, indices))
 
     def _vector(self) -> ir.Value:
         if isinstance(self.value.type, ir.VectorType):

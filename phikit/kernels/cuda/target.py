@@ -49,6 +49,18 @@ class CudaTarget(Target):
         parts = [(word >> shift).convert(part) for word in x.bits().each() for shift in shifts]
         return concatenate(parts).view(dtype)
 
+    def permute(self, first: ir.Value, second: ir.Value, indices: Sequence[int]) -> ir.Value:
+        # One by one, because NVVM 13.5 picks wrong elements from some shuffles of shuffles.
+        count, position = first.type.count, llvm_type(INT32, 1)
+        elements = _inserted(first) | {count + i: x for i, x in _inserted(second).items()}
+        result = ir.VectorType(first.type.element, len(indices))(ir.Undefined)
+        for lane, index in enumerate(indices):
+            if index not in elements:
+                vector = first if index < count else second
+                elements[index] = self.builder.extract_element(vector, position(index % count))
+            result = self.builder.insert_element(result, elements[index], position(lane))
+        return result
+
     def _convert(self, ptx: str, x: Lanes, dtype: DType) -> Lanes:
         return concatenate(
             [self._assembly(ptx, [dtype], [a], has_effects=False)[0] for a in x.each()]
@@ -129,6 +141,15 @@ class CudaTarget(Target):
     def only_if(self, condition: Lanes) -> Iterator[None]:
         with self.builder.if_then(condition.value):
             yield
+
+
+def _inserted(vector: ir.Value) -> dict[int, ir.Value]:
+    """The elements that were put into a vector singly, by index."""
+    elements: dict[int, ir.Value] = {}
+    while isinstance(vector, ir.InsertElement):
+        vector, element, index = vector.operands
+        elements.setdefault(index.constant, element)
+    return elements
 
 
 def _word_dtype(nbytes: int) -> DType:
