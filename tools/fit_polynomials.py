@@ -19,6 +19,7 @@ NODES = 120
 TOLERANCE = 0.35
 """In units of the largest relative error that one rounding makes."""
 PRECISIONS = {"float32": 24, "float64": 53}
+GELU_STEP = 3 / 16
 
 
 class Fit(NamedTuple):
@@ -177,7 +178,7 @@ def rounded_least_squares(moments, products, precision):
     return coefficients
 
 
-def coefficients_of(fit, dtype):
+def coefficients_of(fit, dtype, count=None):
     low, high = mpf(fit.low), mpf(fit.high[dtype] if isinstance(fit.high, dict) else fit.high)
     nodes = [low + (high - low) * mp.sinpi((n + 0.5) / (2 * NODES)) ** 2 for n in range(NODES)]
     values = [fit.function(t) for t in nodes]
@@ -194,10 +195,29 @@ def coefficients_of(fit, dtype):
         return max(abs((mp.polyval(coefficients[::-1], t) - p) * w) for t, p, w in points)
 
     # The degree is chosen before rounding, which can cost more than further terms win back.
-    for count in itertools.count(2):
-        unrounded = rounded_least_squares(moments, products[:count], mp.prec)
-        if error(unrounded) * 2**precision <= TOLERANCE:
-            return rounded_least_squares(moments, products[:count], precision)
+    count = count or next(
+        n
+        for n in itertools.count(2)
+        if error(rounded_least_squares(moments, products[:n], mp.prec)) * 2**precision <= TOLERANCE
+    )
+    return rounded_least_squares(moments, products[:count], precision)
+
+
+def gelu_pieces(count=7):
+    """For each power, its coefficient in each of 32 pieces. The first piece is exactly 0 at 0."""
+    half = GELU_STEP / 2
+    pieces = [[0, *coefficients_of(Fit("", 0, half, lambda x: mp.ncdf(-x)), "float32", count - 1)]]
+    for centre in (n * GELU_STEP for n in range(1, 32)):
+        fit = Fit("", centre - half, centre + half, lambda x: x * mp.ncdf(-x), centre=centre)
+        pieces.append(coefficients_of(fit, "float32", count))
+    return zip(*pieces, strict=True)
+
+
+def listing(coefficients, dtype, label=""):
+    form = ".9g" if dtype == "float32" else ""
+    text = ", ".join(format(float(each), form) for each in coefficients)
+    wrapped = textwrap.wrap(text + ",", 92, break_on_hyphens=False)
+    return [f"    {label}(", *(8 * " " + line for line in wrapped), "    ),"]
 
 
 def module():
@@ -208,11 +228,16 @@ def module():
     for name, fit in FITS.items():
         lines += [f"\n# {fit.summary}", f"{name} = {{"]
         for dtype in PRECISIONS:
-            form = ".9g" if dtype == "float32" else ""
-            text = ", ".join(format(float(each), form) for each in coefficients_of(fit, dtype))
-            wrapped = textwrap.wrap(text + ",", 92, break_on_hyphens=False)
-            lines += [f'    "{dtype}": (', *(8 * " " + line for line in wrapped), "    ),"]
+            lines += listing(coefficients_of(fit, dtype), dtype, f'"{dtype}": ')
         lines.append("}")
+    lines += [
+        "\n# x times the normal distribution beyond x = P_n(x - n GELU_STEP), at the nearest n.",
+        "# A row is a power and a column an n. These are for float32 only.",
+        f"GELU_STEP = {GELU_STEP}",
+        "GELU_PIECES = (",
+        *(line for row in gelu_pieces() for line in listing(row, "float32")),
+        ")",
+    ]
     return "\n".join(lines)
 
 

@@ -7,6 +7,8 @@ from phikit.dtypes import FLOAT32, DType, compute_dtype, is_narrow
 from phikit.meta import Inference
 
 _SYNONYMS = {"amax": "max", "amin": "min", "elementwise_pow": "pow"}
+_MOVING_BITS = ("abs", "negative", "conj", "where")
+"""These never round, so narrow floats need not be widened for them."""
 
 
 class Literal(NamedTuple):
@@ -95,9 +97,9 @@ class Builder:
         if last == "pow" and is_scalar[1]:
             last = "pow_by_scalar"
         if inference.reduced is None:
-            return self.add(
-                Operation(last, tuple(arguments), inference.casts, compute_dtype(dtype))
-            )
+            is_stored = tuple(self.dtypes[each] for each in arguments) == inference.casts
+            held = dtype if last in _MOVING_BITS and is_stored else compute_dtype(dtype)
+            return self.add(Operation(last, tuple(arguments), inference.casts, held))
         (value,), (given,) = arguments, inference.casts
         for function in first:
             value = self.add(Operation(function, (value,), (given,), compute_dtype(dtype)))

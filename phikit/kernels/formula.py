@@ -5,7 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from phikit.arrays.operand import Spec
-from phikit.dtypes import BOOL, UINT8, DType, as_dtype, compute_dtype, name_of, part_dtype
+from phikit.dtypes import (
+    BOOL,
+    UINT8,
+    DType,
+    as_dtype,
+    compute_dtype,
+    is_narrow,
+    name_of,
+    part_dtype,
+)
 from phikit.kernels.call import Call
 from phikit.kernels.expression import Expression, Folding, Literal, Operation, Routine
 from phikit.kernels.lanes import Lanes, Target
@@ -155,10 +164,11 @@ def _perform(target: Target, width: int, operation: Operation, arguments: list[L
         return target.constant(function.value, dtype, width)
     if function == "copy":  # It keeps the very bits, those of a NaN too.
         return cast(arguments[0], dtype)
-    arguments = [
-        x if x.dtype == compute_dtype(wanted) else cast(cast(x, wanted), compute_dtype(wanted))
-        for x, wanted in zip(arguments, casts, strict=True)
-    ]
+    if not is_narrow(dtype):
+        arguments = [
+            x if x.dtype == compute_dtype(wanted) else cast(cast(x, wanted), compute_dtype(wanted))
+            for x, wanted in zip(arguments, casts, strict=True)
+        ]
     if isinstance(function, Routine):
         return cast(_call(function, *arguments), dtype)
     return cast(FUNCTIONS[str(function)].function(*arguments), dtype)

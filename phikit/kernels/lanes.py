@@ -37,6 +37,8 @@ class Target(ABC):
     """Whether `widen_float16` and `narrow_float16` are available."""
     divides_in_float64: bool
     """Whether going through float64 is the fast way to divide integers."""
+    looks_up = False
+    """Whether `look_up` is available, and as fast as arithmetic."""
 
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
@@ -54,6 +56,14 @@ class Target(ABC):
 
     @abstractmethod
     def narrow_float16(self, x: Lanes) -> Lanes: ...
+
+    def narrow_bfloat16(self, x: Lanes, dtype: DType, by_bits: Callable[[], Lanes]) -> Lanes:
+        """What `by_bits` gives, by an instruction if there is one."""
+        return by_bits()
+
+    def look_up(self, table: Sequence[float], index: Lanes) -> Lanes:
+        """From 32 float32s, by the last five bits of each index."""
+        raise NotImplementedError
 
     def multiply_floats(self, x: Lanes, y: Lanes) -> Lanes:
         """A product that is rounded, and never contracted with a sum that follows."""

@@ -3,34 +3,44 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from phikit.arrays.adopt import meta_of
-from phikit.dtypes import kind_of
+from phikit.dtypes import BOOL, INT64
 from phikit.errors import RangeError
+from phikit.meta import MetaTensor
 from phikit.meta.pointwise import BITS, PREDICATE, infer_comparison, infer_logical, infer_where
 from phikit.ops.pointwise import OfTwo, caller_of, of_one, of_two, published
+from phikit.trace.tracer import Tracer
 
 
 def _comparison(name: str, symbol: str) -> OfTwo:
     caller = caller_of(name, infer_comparison, ("x", "y"))
 
     def function(x: Any, y: Any, *, out: Any = None) -> Any:
-        try:
-            return caller.run(x, y, out)
-        except RangeError:
-            if not all(kind_of(meta_of(each, "x").dtype) in "biu" for each in (x, y)):
-                raise
+        # A trace meets its numbers only later, so there it is too late to wait for the error.
+        if type(x) is not Tracer and type(y) is not Tracer:
+            try:
+                return caller.run(x, y, out)
+            except RangeError:
+                pass
         return caller.run(*_in_the_same_order(x, y), out)
 
     return published(function, name, f"x {symbol} y, as bools. Integers compare exactly.")
 
 
 def _in_the_same_order(x: Any, y: Any) -> tuple[Any, Any]:
-    """Stand-ins for operands of which one is a Python int beyond the dtype of the other."""
+    """The operands, with a stand-in for a Python int that the other's dtype cannot hold."""
     if type(x) is int and type(y) is int:
         return x > y, x < y
-    if type(x) is int:
-        return (math.inf if x > 0 else -math.inf), y
-    return x, (math.inf if y > 0 else -math.inf)
+    return _infinite_if_beyond(x, meta_of(y, "y")), _infinite_if_beyond(y, meta_of(x, "x"))
+
+
+def _infinite_if_beyond(number: Any, other: MetaTensor) -> Any:
+    if type(number) is not int or other.dtype.kind not in "biu":
+        return number
+    limits = np.iinfo(INT64 if other.dtype == BOOL else other.dtype)
+    return math.inf if number > limits.max else -math.inf if number < limits.min else number
 
 
 equal = _comparison("equal", "==")

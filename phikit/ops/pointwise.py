@@ -44,6 +44,7 @@ def caller_of(
 
 def published(function: _Function, name: str = "", summary: str = "") -> _Function:
     """Make a function public, with what all these ops have in common added to its docstring."""
+    function.__module__ = "phikit"  # For pickle, which would look here for what a factory made.
     summary = summary or inspect.cleandoc(function.__doc__ or "")
     return publish(function, name or function.__name__, summary + _OPERANDS)
 

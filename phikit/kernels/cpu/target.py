@@ -1,7 +1,7 @@
 """The instructions that the CPU's loops are made of."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -11,10 +11,13 @@ from phikit.kernels import staging
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.variants import LINE_BYTES
 from phikit.kernels.formula import Storage
-from phikit.kernels.lanes import Lanes, Target, concatenate, llvm_type
+from phikit.kernels.lanes import Lanes, Target, concatenate, llvm_type, patched
 
 WORD = 8
 """Bytes in each entry of the tables that kernels read."""
+
+# Of AVX-512: the size of a register, and two of its instructions' codes.
+_REGISTER_BYTES, _CURRENT_ROUNDING, _SUBNORMAL_CLASS = 64, 4, 32
 
 
 class CpuTarget(Target):
@@ -27,6 +30,7 @@ class CpuTarget(Target):
         self.processor = processor
         # Without the instruction LLVM calls a helper that the process does not have.
         self.converts_float16 = processor.converts_float16
+        self.looks_up = self.has_avx512 = "+avx512f" in processor.features
 
     def exact(self, name: str, *arguments: Lanes) -> Lanes:
         x = arguments[0]
@@ -37,14 +41,16 @@ class CpuTarget(Target):
         return self.call_by_lane(name + "f" * (arguments[0].dtype == FLOAT32), *arguments)
 
     def scale(self, x: Lanes, k: Lanes) -> Lanes:
-        lanes = 64 // x.dtype.itemsize
-        if "+avx512f" not in self.processor.features or x.width % lanes:
+        lanes = _REGISTER_BYTES // x.dtype.itemsize
+        if not self.has_avx512 or x.width % lanes:
             return super().scale(x, k)
-        name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == FLOAT32 else 'd'}.512"
+        name = f".mask.scalef.p{'s' if x.dtype == FLOAT32 else 'd'}.512"
         every_lane = self.constant(-1, integer_dtype(lanes // 8, signed=True))
-        usual_rounding = self.constant(4, INT32)
-        pairs = [(x[i : i + lanes], k[i : i + lanes]) for i in range(0, x.width, lanes)]
-        return concatenate([self.call(name, a, b, a, every_lane, usual_rounding) for a, b in pairs])
+        rounding = self.constant(_CURRENT_ROUNDING, INT32)
+        pairs = zip(_registers(x), _registers(k), strict=True)
+        return concatenate(
+            [self._avx512(name, x.dtype, lanes, a, b, a, every_lane, rounding) for a, b in pairs]
+        )
 
     def widen_float16(self, x: Lanes) -> Lanes:
         halves = self.builder.bitcast(x.value, _halves(x.width))
@@ -53,6 +59,33 @@ class CpuTarget(Target):
     def narrow_float16(self, x: Lanes) -> Lanes:
         halves = self.builder.fptrunc(x.value, _halves(x.width))
         return Lanes(self, self.builder.bitcast(halves, llvm_type(FLOAT16, x.width)), FLOAT16)
+
+    def narrow_bfloat16(self, x: Lanes, dtype: DType, by_bits: Callable[[], Lanes]) -> Lanes:
+        if "+avx512bf16" not in self.processor.features or x.width % 16:
+            return by_bits()
+        singles = _registers(x)
+        if len(singles) % 2:
+            pieces = [self._avx512("bf16.cvtneps2bf16.512", dtype, 16, each) for each in singles]
+        else:
+            pairs = zip(singles[1::2], singles[0::2], strict=True)
+            pieces = [self._avx512("bf16.cvtne2ps2bf16.512", dtype, 32, *pair) for pair in pairs]
+        # The instruction takes subnormals for zeros.
+        subnormal = self.constant(_SUBNORMAL_CLASS, INT32)
+        tests = [self._avx512(".fpclass.ps.512", BOOL, 16, each, subnormal) for each in singles]
+        return patched(concatenate(pieces), concatenate(tests), by_bits)
+
+    def look_up(self, table: Sequence[float], index: Lanes) -> Lanes:
+        low, high = _registers(self.constant(list(table), FLOAT32))
+        whole = index.pick(min(lane, index.width - 1) for lane in range(-(-index.width // 16) * 16))
+        name = ".vpermi2var.ps.512"
+        pieces = [self._avx512(name, FLOAT32, 16, low, each, high) for each in _registers(whole)]
+        return concatenate(pieces)[: index.width]
+
+    def _avx512(self, name: str, dtype: DType, width: int, *arguments: Lanes) -> Lanes:
+        values = [argument.value for argument in arguments]
+        types = [value.type for value in values]
+        function = self.declare(f"llvm.x86.avx512{name}", llvm_type(dtype, width), types)
+        return Lanes(self, self.builder.call(function, values), dtype)
 
     def any(self, mask: Lanes) -> Lanes:
         bits = self.builder.bitcast(mask.value, ir.IntType(mask.width))
@@ -123,6 +156,11 @@ class Counting(NamedTuple):
 
 
 Memory = CpuTarget | Counting
+
+
+def _registers(x: Lanes) -> list[Lanes]:
+    lanes = _REGISTER_BYTES // x.dtype.itemsize
+    return [x[start : start + lanes] for start in range(0, x.width, lanes)]
 
 
 def _halves(width: int) -> ir.Type:

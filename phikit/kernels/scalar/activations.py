@@ -4,7 +4,7 @@ from decimal import Context
 from fractions import Fraction
 
 from phikit.dtypes import FLOAT32
-from phikit.kernels.lanes import Lanes, fma, where
+from phikit.kernels.lanes import Lanes, fma, patched, where
 from phikit.kernels.scalar import polynomials
 from phikit.kernels.scalar.exponential import (
     NEGLIGIBLE,
@@ -17,9 +17,11 @@ from phikit.kernels.scalar.exponential import (
 )
 from phikit.kernels.scalar.floats import (
     PI,
+    anchor_of,
     at_least,
     at_most,
     clamped,
+    horner,
     polynomial,
     power_of_two,
     scale,
@@ -143,11 +145,24 @@ def swiglu(x: Lanes, y: Lanes) -> Lanes:
 @scalar(cost=34)
 def gelu(x: Lanes) -> Lanes:
     """max(x, 0) less |x| times the normal distribution beyond |x|, in which nothing cancels."""
+    if not (x.target.looks_up and x.dtype == FLOAT32):
+        return at_least(x, -0.0) - _gelu_tail(x)
+    # Pieces take half the instructions. Right of the last, the tail is lost beside x anyway.
+    step = polynomials.GELU_STEP
+    end = 31.49 * step
+    size = at_most(abs(x), end)
+    anchored = fma(size, 1 / step, anchor_of(x))
+    terms = [x.target.look_up(row, anchored.bits()) for row in polynomials.GELU_PIECES]
+    tail = horner(fma(anchored - anchor_of(x), -step, size), terms)
+    return at_least(x, -0.0) - patched(tail, x < -end, lambda: _gelu_tail(x))
+
+
+def _gelu_tail(x: Lanes) -> Lanes:
     size = at_most(abs(x), 15 if x.dtype == FLOAT32 else 39)
     u, square = size / (size + 3), size * size
     factor = u * polynomial(u - 0.5, polynomials.NORMAL_TAIL)
     k, r = reduced(square, fma(size, size, -square), rate=Fraction(-1, 2))
-    return at_least(x, -0.0) - scale(fma(factor * r, slope(r), factor), k)
+    return scale(fma(factor * r, slope(r), factor), k)
 
 
 @scalar(cost=32)

@@ -15,7 +15,7 @@ from phikit.dtypes import (
     name_of,
     part_dtype,
 )
-from phikit.kernels.lanes import Lanes, make_complex, where
+from phikit.kernels.lanes import Lanes, make_complex, patched, where
 
 _SINGLE = FLOAT_FORMATS["float32"]
 
@@ -45,11 +45,16 @@ def _is_nonzero(x: Lanes) -> Lanes:
 
 
 def _truncate(x: Lanes, dtype: DType) -> Lanes:
+    if dtype.itemsize < 8:
+        is_large = ~(abs(x) < 2.0**31)
+        return patched(
+            x.convert(INT32).convert(dtype), is_large, lambda: _truncate(x, INT64).convert(dtype)
+        )
     # Out of range, C leaves the result open and machines differ. Here it is 0 beyond 64 bits
     # and for NaN, and wraps below that.
     signed = where((x >= -(2.0**63)) & (x < 2.0**63), x, 0).convert(INT64)
     if dtype != UINT64:
-        return signed.convert(dtype)
+        return signed
     is_large = (x >= 2.0**63) & (x < 2.0**64)
     return where(is_large, where(is_large, x, 0).convert(UINT64), signed.view(UINT64))
 
@@ -91,6 +96,12 @@ def _narrow(x: Lanes, dtype: DType) -> Lanes:
     """float32 to a narrow float, rounded to nearest even."""
     if dtype == FLOAT16 and x.target.converts_float16:
         return x.target.narrow_float16(x)
+    if name_of(dtype) == "bfloat16":
+        return x.target.narrow_bfloat16(x, dtype, lambda: _narrow_by_bits(x, dtype))
+    return _narrow_by_bits(x, dtype)
+
+
+def _narrow_by_bits(x: Lanes, dtype: DType) -> Lanes:
     form = FLOAT_FORMATS[name_of(dtype)]
     shift = _SINGLE.mantissa_bits - form.mantissa_bits
     nan = form.sign_bit - 1
