@@ -27,6 +27,12 @@ KERNELS = [
 
 
 def assembly(op, operands, processor):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        llvm.Target.from_triple(processor.triple)
+    except RuntimeError:
+        pytest.skip("this llvmlite was built without that architecture")
     token = observer.set(lambda plan: plan.program.schedule.variant)
     try:
         variant = op(*operands)
@@ -38,12 +44,6 @@ def assembly(op, operands, processor):
 @pytest.mark.parametrize(("op", "dtype", "count", "on_x86", "on_arm"), KERNELS)
 @pytest.mark.parametrize("processor", [X86, ARM], ids=["x86", "arm"])
 def test_kernels_are_vector_code(processor, op, dtype, count, on_x86, on_arm):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    try:
-        llvm.Target.from_triple(processor.triple)
-    except RuntimeError:
-        pytest.skip("this llvmlite was built without that architecture")
     text = assembly(op, [pk.MetaTensor((10_000,), dtype)] * count, processor)
     assert re.search(on_x86 if processor is X86 else on_arm, text)
     assert not re.search(r"^\s+(callq?|bl)\s", text, re.MULTILINE)

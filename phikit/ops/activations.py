@@ -31,7 +31,7 @@ _hardshrink = caller_of("hardshrink", FLOAT, parameters=("lambd",))
 _softshrink = caller_of("softshrink", FLOAT, parameters=("lambd",))
 _softplus = caller_of("softplus", FLOAT, parameters=("beta", "threshold"))
 _stanh = caller_of("stanh", FLOAT, parameters=("scale_a", "scale_b"))
-_gelu, _gelu_tanh = caller_of("gelu", FLOAT), caller_of("gelu_tanh", FLOAT)
+_gelu, _gelu_tanh = caller_of("gelu", FLOAT), caller_of("gelu_tanh", FLOAT, form_of="gelu")
 
 
 @published

@@ -23,7 +23,6 @@ from phikit.meta.pointwise import (
     infer_round_decimals,
     infer_scale,
 )
-from phikit.ops.elementwise import maximum, minimum
 from phikit.ops.pointwise import caller_of, of_one, of_two, published
 
 MAX_DECIMALS = 308
@@ -54,10 +53,16 @@ elementwise_pow = of_two(
 _cast = caller_of("cast", infer_cast)
 _fill = caller_of("fill", infer_fill, ("x", "value"))
 _round = caller_of("round", ROUNDING)
-_round_decimals = caller_of("round_decimals", infer_round_decimals, ("x", "up", "down"))
+_round_decimals = caller_of(
+    "round_decimals", infer_round_decimals, ("x", "up", "down"), form_of="round"
+)
 _clip = caller_of("clip", REAL, ("x", "min", "max"))
+_clip_below = caller_of("clip_below", REAL, ("x", "min"), form_of="clip")
+_clip_above = caller_of("clip_above", REAL, ("x", "max"), form_of="clip")
 _scale = caller_of("scale", infer_scale, ("x", "scale", "bias"))
-_scale_after_bias = caller_of("scale_after_bias", infer_scale, ("x", "scale", "bias"))
+_scale_after_bias = caller_of(
+    "scale_after_bias", infer_scale, ("x", "scale", "bias"), form_of="scale"
+)
 
 
 @published
@@ -96,8 +101,8 @@ def clip(x: Any, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
     """minimum(maximum(x, min), max). A bound may be None, or a Python int that x cannot reach."""
     try:
         if min is None:
-            return assign(x, out=out) if max is None else minimum(x, max, out=out)
-        return maximum(x, min, out=out) if max is None else _clip.run(x, min, max, out)
+            return assign(x, out=out) if max is None else _clip_above.run(x, max, out)
+        return _clip_below.run(x, min, out) if max is None else _clip.run(x, min, max, out)
     except RangeError:
         dtype = meta_of(x, "x").dtype
         if dtype.kind in "iu" and type(min) is int and min < np.iinfo(dtype).min:

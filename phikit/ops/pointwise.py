@@ -35,11 +35,18 @@ def caller_of(
     rule: Rule | Callable[..., Inference],
     operands: tuple[str, ...] = ("x",),
     parameters: tuple[str, ...] = (),
+    *,
+    form_of: str | None = None,
 ) -> Caller:
-    """Define an op. Its parameters are operands too, so that a new value compiles nothing."""
+    """Define an op. Its parameters are operands too, so that a new value compiles nothing.
+
+    An op that is one form of a public function goes by that function's name in errors.
+    """
     if isinstance(rule, Rule):
         rule = functools.partial(rule.infer, operands, parameters)
-    return Caller(define(name, (*operands, *parameters), rule))
+    caller = Caller(define(name, (*operands, *parameters), rule))
+    caller.name = form_of or name
+    return caller
 
 
 def published(function: _Function, name: str = "", summary: str = "") -> _Function:

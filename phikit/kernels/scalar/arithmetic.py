@@ -62,7 +62,7 @@ def divide(x: Lanes, y: Lanes) -> Lanes:
     return make_complex(where(is_zero, a, real) * scale, where(is_zero, b, imag) * scale, x.dtype)
 
 
-@scalar(cost=4)
+@scalar(cost=4, aliases=["clip_below"])
 def maximum(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "c":
         return _choose_complex(x, y, operator.gt, maximum)
@@ -74,7 +74,7 @@ def maximum(x: Lanes, y: Lanes) -> Lanes:
     return where((x != x) | (y != y), float("nan"), either)
 
 
-@scalar(cost=4)
+@scalar(cost=4, aliases=["clip_above"])
 def minimum(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "c":
         return _choose_complex(x, y, operator.lt, minimum)

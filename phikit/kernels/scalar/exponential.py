@@ -68,14 +68,16 @@ def expm1(x: Lanes) -> Lanes:
 
 def _complex_exp(z: Lanes) -> Lanes:
     x, angle = z.real, z.imag
-    # The scaling comes last, since a part can be finite where exp(x) is not.
+    # Most of the scaling comes last, since a part can be finite where exp(x) is not.
     limit = 1.5 * saturation(x)
     k, r = reduced(clamped(x, -limit, limit))
-    size, is_infinite = exp_near_zero(r), x == math.inf
+    early = clamped(k, 0, 64)  # Enough that the product with a subnormal sine is normal.
+    size, overflows = exp_near_zero(r) * power_of_two(early), x > limit
     real, imag = (
-        where(is_infinite, x * part, scale(size * part, k)) for part in (cos(angle), sin(angle))
+        where(overflows, math.inf * part, scale(size * part, k - early))
+        for part in (cos(angle), sin(angle))
     )
     has_no_angle = ~(abs(angle) < math.inf)
-    real = where(has_no_angle & is_infinite, x, real)
+    real = where(has_no_angle & (x == math.inf), x, real)
     result = make_complex(real, where(angle == 0, angle, imag), z.dtype)
     return where(has_no_angle & (x == -math.inf), 0, result)
