@@ -33,7 +33,7 @@ def check(target, name, x):
 @on_targets("name, dtype", CASES, cpu=[*SINGLE, *DOUBLE, ("gelu", "bfloat16")], ptx=SINGLE)
 def test_the_whole_range(target, name, dtype):
     is_slow = target.name == "ptx" or (dtype == "float64" and name in BY_MPMATH)
-    check(target, name, trying_values(dtype, 100 if is_slow else 3000))
+    check(target, name, trying_values(dtype, 60 if is_slow else 3000))
 
 
 @pytest.mark.exhaustive

@@ -11,7 +11,7 @@ import phikit as pk
 from phikit.errors import ArgumentError, DTypeError, RangeError, ShapeError
 from tests.pointwise_reference import EXACT
 from tests.reference import assert_identical
-from tests.samples import DTYPES, INTEGERS, NARROW_FLOATS, random_values
+from tests.samples import DTYPES, NARROW_FLOATS, random_values
 from tests.test_pointwise_values import BINARY, UNARY
 
 OPS = sorted(
@@ -68,7 +68,7 @@ def test_result_dtypes_are_numpys(name):
             assert call(name, x) == pk.MetaTensor((None, 3), expected)
 
 
-@pytest.mark.parametrize("dtype", INTEGERS[::2])
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
 def test_integers_are_converted_for_the_maths_functions(dtype):
     x = np.arange(10, dtype=dtype)
     assert_identical(pk.sqrt(x), np.sqrt(x))

@@ -197,7 +197,7 @@ def test_elementwise_pow_is_pow(target):
     assert_identical(run(target, "elementwise_pow", x, y), run(target, "pow", x, y))
 
 
-@pytest.mark.parametrize("count", [1, 3, 34])
+@pytest.mark.parametrize("count", [1, 3, pytest.param(34, marks=pytest.mark.exhaustive)])
 def test_add_n(target, count):
     terms = [random_values("float32", (5, 7) if n else 7, seed=n) for n in range(count)]
     assert_identical(target.get(pk.add_n([target.put(each) for each in terms])), sum(terms))
