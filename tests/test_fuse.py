@@ -11,10 +11,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from numba import cuda
 from numpy.testing import assert_allclose
 
 import phikit as pk
 from phikit.kernels import cache
+from phikit.ops import fuse
 from tests.fused import assert_same, call, explained, replayed, whole
 from tests.samples import on_targets
 
@@ -168,6 +170,17 @@ def test_any_use_of_an_argument_gives_what_python_would(cpu, function, values):
         assert_same(call(cpu, fused, X, value), function(X, value))
 
 
+@pytest.mark.parametrize("wrap", [int, lambda n: (n,), lambda n: torch.Size([n])])
+def test_sizes_count_by_value_and_not_by_identity(wrap):
+    fused, x = pk.fuse(lambda x, size: x.reshape(size).sum()), whole(480)
+    replayed(fused, x, wrap(x.size))
+    with mock.patch.object(fuse, "launch", side_effect=AssertionError("went through Python")):
+        assert fused(x, wrap(x.size)) == x.sum()
+    for size in (481, 480 + 2**62, 480 + 2**64):
+        with pytest.raises(ValueError, match="expected 480 elements"):
+            fused(x, wrap(size) if size < 2**63 else size)
+
+
 def test_numbers_alone_and_numbers_as_results(cpu):
     assert_same(call(cpu, pk.fuse(lambda a, b: pk.add(a, b) * 2), 1, 2.5), np.float64(7))
     assert_same(call(cpu, pk.fuse(lambda x, a: (a + 1, 7)), X, 2.5), (np.float64(3.5), np.int64(7)))
@@ -293,6 +306,26 @@ def test_an_op_with_a_custom_kernel_runs_on_its_own(cpu):
         for entry in entries:
             entry.remove()
     assert_same(fused(X, ROW), np.maximum(X * 2, ROW).sum(1) * 3)
+
+
+def test_a_custom_cuda_kernel_between_fused_ones(cuda_target):
+    @cuda.jit
+    def difference(x, y, out):
+        i = cuda.grid(1)
+        if i < out.size:
+            out.flat[i] = x.flat[i] - y.flat[i]
+
+    fused = pk.fuse(lambda x, y: pk.maximum(x * 2, y).sum(1))
+    entry = pk.register_kernel("maximum", "cuda", "contiguous", difference)
+    try:
+        assert_same(call(cuda_target, fused, X, Y), (X * 2 - Y).sum(1))
+    finally:
+        entry.remove()
+
+
+def test_an_empty_temporary(target):
+    fused = pk.fuse(lambda x: (x * 2).reshape(3, 0).sum(1) + x.sum(1).sum())
+    assert_same(call(target, fused, np.zeros((0, 5), np.float32)), np.zeros(3, np.float32))
 
 
 def test_many_threads_call_one_function():

@@ -68,6 +68,13 @@ def test_an_error_of_one_step_names_that_step(body, error, message):
         pk.fuse(body)(X)
 
 
+def test_a_dim_of_unknown_size_is_not_sliced():
+    x = pk.MetaTensor((None, 4), "int8")
+    assert pk.fuse(lambda x: x[:, 1:].T)(x) == pk.MetaTensor((3, None), "int8")
+    with pytest.raises(ShapeError, match="dim 0 is indexed by 1, expected its size to be known"):
+        pk.fuse(lambda x: x[1])(x)
+
+
 def test_only_functions_are_fused():
     with pytest.raises(ArgumentError, match=r"^fuse: argument 'function' is 3"):
         pk.fuse(3)

@@ -36,7 +36,7 @@ def test_views_that_differ_in_one_respect_are_told_apart(wrap):
 def test_attributes_are_told_apart():
     for axis in (None, 0, 1, -2, (0,), (0, 1), ()):
         for keepdims in (False, True):
-            for dtype in (None, "float64", np.float64):
+            for dtype in (None, "float64", np.float64, np.dtype("float64")):
                 options = {"keepdims": keepdims, "dtype": dtype}
                 result = replayed(pk.sum, X, axis, **options)
                 assert_array_equal(result, X.sum(axis, **options), strict=True)

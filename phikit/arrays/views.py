@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from phikit.arrays.operand import Spec
-from phikit.errors import ArgumentError, AxisError
+from phikit.errors import ArgumentError, AxisError, ShapeError
 
 
 def permutation(rank: int, axes: tuple[Any, ...]) -> list[int]:
@@ -41,6 +41,8 @@ def selection(shape: Sequence[Any], key: Any) -> tuple[list[range | None], list[
         dim = len(ranges)
         if entry is None:
             dims.append(None)
+        elif shape[dim] is None and entry != slice(None):
+            raise ShapeError(f"dim {dim} is indexed by {entry}, expected its size to be known")
         elif isinstance(entry, slice):
             ranges.append(None if entry == slice(None) else range(shape[dim])[entry] or range(0))
             dims.append(dim)

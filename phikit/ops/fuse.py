@@ -249,7 +249,8 @@ class _FusedOp(_FusedCaller):
 
 def _is_settled(thing: Any) -> bool:
     """Whether an argument that is no array cannot change without the call's key changing."""
-    if type(thing) in (tuple, list):
+    is_size = isinstance(thing, tuple) and type(thing).__module__ == "torch"
+    if is_size or type(thing) in (tuple, list):
         return all(type(each) is not list and _is_settled(each) for each in thing)
     return is_constant(thing)
 

@@ -109,7 +109,7 @@ def _present_each(library: Library, rebuild: Callable[[Any], Any], results: Sequ
 
 
 def _items(thing: Any) -> Sequence[Any]:
-    return thing if type(thing) in (tuple, list) else (thing,)
+    return thing if isinstance(thing, tuple) or type(thing) is list else (thing,)
 
 
 def _is_its_identity(value: Any) -> bool:
@@ -124,5 +124,5 @@ def _named_by(arguments: Sequence[Any]) -> list[Any]:
         if hasattr(thing, "ndim") and not is_constant(thing):
             held += [type(thing), thing.dtype]
         else:
-            held += _items(thing)
+            held += [type(thing), *_items(thing)]
     return held

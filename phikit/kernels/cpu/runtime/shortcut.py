@@ -95,7 +95,7 @@ def entry_point(
 
     A fingerprint has the layout of each array and the type of each number. Of the numbers at the
     `pinned` positions, of all other arguments, of the items of a tuple or list, and of the
-    variables' values, it has the identity. It is None if it would be too long.
+    variables' values, it has the identity, or an int's value. It is None if it would be too long.
     """
     code = machine.load_function(f"{__name__}_code:enter")
     mask = sum(1 << position for position in pinned if position < MAX_ARGUMENTS)

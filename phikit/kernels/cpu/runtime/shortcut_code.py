@@ -30,7 +30,9 @@ DL_DATA, DL_DEVICE, DL_RANK_AND_DTYPE, DL_SHAPE, DL_STRIDES, DL_OFFSET, DL_WORDS
 incref, decref, clear_error = external("Py_IncRef"), external("Py_DecRef"), external("PyErr_Clear")
 is_subtype, is_true = external("PyType_IsSubtype"), external("PyObject_IsTrue")
 get_item, get_attribute = external("PyObject_GetItem"), external("PyObject_GetAttr")
-length_of, item_at = external("PySequence_Size"), external("PySequence_GetItem")
+tuple_size, tuple_item = external("PyTuple_Size"), external("PyTuple_GetItem")
+list_size, list_item = external("PyList_Size"), external("PyList_GetItem")
+int_value = external("PyLong_AsLongLongAndOverflow")
 call = external("PyObject_Vectorcall")
 get_variable, new_bytes = external("PyContextVar_Get"), external("PyBytes_FromStringAndSize")
 release_gil, acquire_gil = external("PyEval_SaveThread"), external("PyEval_RestoreThread")
@@ -155,7 +157,8 @@ def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
 @inline
 def _describe_other(shared: int, thing: int, place: int, is_pinned: int) -> int:
     kind = _type_of(thing)
-    if kind != read(shared, at.TUPLE) and kind != read(shared, at.LIST):
+    is_tuple = is_subtype(kind, read(shared, at.TUPLE)) & C_INT != 0
+    if not is_tuple and kind != read(shared, at.LIST):
         is_number = not is_pinned and (
             kind == read(shared, at.FLOAT)
             or kind == read(shared, at.INT)
@@ -163,17 +166,25 @@ def _describe_other(shared: int, thing: int, place: int, is_pinned: int) -> int:
             or is_subtype(kind, read(shared, at.SCALAR)) & C_INT != 0
         )
         # Objects are aligned, so the low bit tells a number's type from a type that was passed.
-        write(place, 0, kind + 1 if is_number else thing)
+        write(place, 0, kind + 1 if is_number else _token(shared, thing, place))
         return 1
-    index = length = length_of(thing)
+    index = length = tuple_size(thing) if is_tuple else list_size(thing)
     if length > LONGEST:
         return 0
     write(place, 0, kind + 1)
     write(place, 1, length)
     while index > 0:
         index -= 1
-        write(place, 2 + index, _identity(item_at(thing, index)))
+        item = tuple_item(thing, index) if is_tuple else list_item(thing, index)
+        write(place, 2 + index, _token(shared, item, place + (2 + index) * WORD))
     return 2 + length
+
+
+@inline
+def _token(shared: int, thing: int, spare: int) -> int:
+    """An object's address, or else an int's value: each `x.shape` makes its sizes anew."""
+    value = int_value(thing, spare) if _type_of(thing) == read(shared, at.INT) else -1
+    return 4 * value + 2 if 0 <= value < 2**60 else thing
 
 
 @inline
@@ -256,10 +267,10 @@ def _replay(shared: int, record: int, arguments: int, frame: int) -> int:
 @inline
 def _find_outputs(shared: int, result: int, pointers: int) -> bool:
     are_many = _type_of(result) == read(shared, at.TUPLE)
-    index = length_of(result) if are_many else 1
+    index = tuple_size(result) if are_many else 1
     while index > 0:
         index -= 1
-        array = _identity(item_at(result, index)) if are_many else result
+        array = tuple_item(result, index) if are_many else result
         if _type_of(array) == read(shared, at.ARRAY):
             write(pointers, index, _data_of(array))
         else:
