@@ -86,7 +86,7 @@ class Formula:
         self.reductions = Siblings(map(_reduction_of, self._reducing.values()))
         self.early = tuple(value for value in self._before if value < count)
         self.late = tuple(value for value in self._after if value < count)
-        self.cost = _cost(operations[value - count] for value in self._before if value >= count)
+        self.cost = _cost(operations, count, self._before)
         """Roughly the instructions that `evaluate` takes on one register."""
 
     def evaluate(self, raw: Raw) -> tuple[Lanes, ...]:
@@ -135,11 +135,15 @@ def _needed(operations: Sequence[Operation], count: int, results: Sequence[int])
     return sorted(needed)
 
 
-def _cost(operations: Iterable[Operation]) -> int:
+def _cost(operations: Sequence[Operation], count: int, values: Iterable[int]) -> int:
+    literals = {value for value, x in enumerate(operations, count) if type(x.function) is Literal}
     total = 0
-    for function, _, _, dtype, _ in operations:
+    for function, arguments, _, dtype, _ in (operations[v - count] for v in values if v >= count):
         if type(function) is Routine:
-            total += _cost(function.expression.operations)
+            inner, first = function.expression.operations, len(arguments)
+            total += _cost(inner, first, range(first + len(inner)))
+        elif function == "pow_by_scalar" and arguments[1] in literals:
+            total += 2  # Most likely a square.
         elif type(function) is str:
             scalar = FUNCTIONS[function]
             total += scalar.cost * (scalar.complex_factor if dtype.kind == "c" else 1)

@@ -39,6 +39,14 @@ class Siblings(tuple[Reduction, ...]):
         parts = zip(self, self._split(total), partials, strict=True)
         return tuple(part for each, own, partial in parts for part in each.accumulate(own, partial))
 
+    def accumulate_loosely(self, total: Total, partials: Sequence[Lanes]) -> Total:
+        parts = zip(self, self._split(total), partials, strict=True)
+        return tuple(part for each, own, x in parts for part in each.accumulate_loosely(own, x))
+
+    def tighten(self, total: Total) -> Total:
+        parts = zip(self, self._split(total), strict=True)
+        return tuple(part for each, own in parts for part in each.tighten(own))
+
     def settle(self, total: Total) -> Each:
         return tuple(each.settle(own) for each, own in zip(self, self._split(total), strict=True))
 

@@ -104,6 +104,13 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
     if not walk:
         return short_rows_kernel
 
+    # Along a row each step would wait for the last. Across columns they are independent.
+    accumulate = reductions.accumulate_loosely if walk > 1 else reductions.accumulate
+
+    @staged
+    def end_segment(target: CpuTarget, total: Total) -> Total:
+        return reductions.tighten(total) if walk > 1 else total
+
     @staged
     def start(target: CpuTarget) -> Total:
         return reductions.start(target, lanes)
@@ -113,7 +120,7 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
         target: CpuTarget, total: Total, at: Addresses, strides: Strides, left: Lanes, step: Lanes
     ) -> Total:
         wide = _load_burst(target, variant, at, strides, left, step, stride)
-        return reductions.accumulate(total, reductions.widen(reductions.fold(wide, lanes)))
+        return accumulate(total, reductions.widen(reductions.fold(wide, lanes)))
 
     @evaluating
     def add_remnant(
@@ -137,7 +144,7 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
 
         state = (step, *reductions.no_burst(target, lanes))
         bursts = repeat_while(lambda step, *bursts: step < length, add_patch, state)[1:]
-        return reductions.accumulate(total, reductions.widen(bursts))
+        return accumulate(total, reductions.widen(bursts))
 
     @staged
     def is_decided(target: CpuTarget, total: Total) -> Lanes:
@@ -206,6 +213,7 @@ def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, 
                             step = length
                     if step < length:
                         total = add_remnant(frame, total, at, strides, left, step, length)
+                    total = end_segment(total)
                     if segment + 1 < stop:
                         keep(totals + slot * total_bytes, total)
                     elif splits > 1:

@@ -30,6 +30,8 @@ LONG_FORMULA = 8
 """Instructions, beyond which unrolling in full would only run out of registers."""
 TILE_BYTES = 256 << 10
 """For all of a kernel's tiles, which lie on the stack and should stay in the L2 cache."""
+WIDE = 128
+"""Columns, from which on narrow dtypes are taken a cache line at a time."""
 MAX_SPLIT_TASKS = 128
 MIN_SPLIT_LENGTH = 64
 """Elements behind each partial result, so that partials stay a sliver of the input."""
@@ -236,6 +238,8 @@ def _reduction_variant(
         rows = SHORT if itemsize < 4 or short.size < 4 else 8
         lanes_across, lanes_walked = (1, rows) if second.reduced else (rows, int(walked.size > 1))
     elif inner.size > SHORT:
+        if not inner.reduced and inner.size >= WIDE:
+            vector = max(vector, LINE_BYTES // itemsize)
         lanes_across, lanes_walked = (1, vector) if inner.reduced else (vector, 1)
     elif not inner.reduced and math.prod([dim.size for dim in dims[1:]]) >= SHORT:
         lanes_across = inner.size

@@ -65,6 +65,13 @@ class Reduction(ABC):
     def accumulate(self, total: Total, partial: Lanes) -> Total:
         return (self.combine(total[0], partial),)
 
+    def accumulate_loosely(self, total: Total, partial: Lanes) -> Total:
+        """A step that waits less on the last. After a thousand or so, `tighten` the total."""
+        return self.accumulate(total, partial)
+
+    def tighten(self, total: Total) -> Total:
+        return total
+
     def settle(self, total: Total) -> Lanes:
         return total[0]
 
@@ -117,12 +124,29 @@ class Sum(_Arithmetic):
         value, dropped = total
         term = partial + dropped
         updated = value + term
-        dropped = (term - (updated - value)).parts()
-        return updated, where(abs(dropped) < float("inf"), dropped, 0).view(value.dtype)
+        return updated, _finite(term - (updated - value))
+
+    def accumulate_loosely(self, total: Total, partial: Lanes) -> Total:
+        if not self.compensates:
+            return self.accumulate(total, partial)
+        value, dropped = total
+        updated = value + partial
+        return updated, dropped + (partial - (updated - value))
+
+    def tighten(self, total: Total) -> Total:
+        if not self.compensates:
+            return total
+        value, dropped = total
+        return self.accumulate((value, value.constant(0)), _finite(dropped))
 
     def finish(self, partial: Lanes, count: Lanes) -> Lanes:
         # A sum starts from +0, as NumPy's does, even in a loop that keeps no running total.
         return cast(partial + 0, self.dtype)
+
+
+def _finite(dropped: Lanes) -> Lanes:
+    """Beside an infinite sum, what was dropped comes out as NaN and means nothing."""
+    return where(abs(dropped.parts()) < float("inf"), dropped.parts(), 0).view(dropped.dtype)
 
 
 class NanSum(Sum):
