@@ -33,10 +33,11 @@ def main() -> int:
     runs = [
         [*common, f"--library={name}", f"--benchmark-json={file}"] for name, file in files.items()
     ]
+    before = machine.bandwidth(device)
     if not run_in_turns(runs):
         return 1
 
-    bandwidth = machine.bandwidth(device)
+    bandwidth = max(before, machine.bandwidth(device))
     title = f"{machine.name_of(device)}, memory at {bandwidth / 1e9:.0f} GB/s, seed {seed}"
     rows = report.read_rows(suite.draw(seed, device), files.values(), bandwidth)
     summary = f"# {title}\n\n{report.summary(rows, suite.peer_groups)}"

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import phikit as pk
+from benchmarks import formulas
 
 CALLS: dict[str, Callable[[np.ndarray], Any]] = {
     "add(x, x)": lambda x: pk.add(x, x),
@@ -53,6 +54,22 @@ def start_up() -> Iterator[str]:
         yield f"{name}: first call {cold:.2f} s; from the cache, imports included, {warm:.2f} s"
     seconds = min(_in_new_process("pass", "import torch", "") for _ in range(3))
     yield f"import torch: {seconds:.2f} s"
+
+
+def fused_start_up() -> Iterator[str]:
+    seconds = {}
+    for name, (operands, _) in formulas.FORMULAS.items():
+        shapes = [(1000,) if letter == "V" else (1000, 1000) for letter in operands]
+        setup = "import numpy as np, phikit as pk; from benchmarks import formulas; "
+        setup += f"formulas.xp = pk; arrays = [np.ones(shape, np.float32) for shape in {shapes}]"
+        with tempfile.TemporaryDirectory() as cache:
+            call = f"pk.fuse(formulas.FORMULAS[{name!r}][1])(*arrays)"
+            seconds[name] = _in_new_process(setup, call, cache)
+    slowest = max(seconds, key=seconds.__getitem__)
+    yield (
+        f"first call of a fused formula: median {statistics.median(seconds.values()):.2f} s, "
+        f"worst {seconds[slowest]:.2f} s ({slowest})"
+    )
 
 
 def new_shapes() -> Iterator[str]:
@@ -103,6 +120,6 @@ def scaling() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    for measure in (start_up, new_shapes, busy_core, idle_workers, scaling):
+    for measure in (start_up, fused_start_up, new_shapes, busy_core, idle_workers, scaling):
         for line in measure():
             print(line, flush=True)
