@@ -33,3 +33,9 @@ def finish(process):
 
 def run(script, **environment):
     return finish(start(script, **environment))
+
+
+def workers():
+    """The folders in which Linux describes phikit's threads in this process."""
+    names = Path("/proc/self/task").glob("*/comm")
+    return [name.parent for name in names if name.read_text() == "phikit\n"]

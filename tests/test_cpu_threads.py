@@ -1,9 +1,9 @@
 """Thread counts, calls from many threads, and forks."""
 
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +13,9 @@ import phikit as pk
 from tests import processes
 
 X = np.random.default_rng(0).standard_normal((1500, 1100), np.float32)
+
+
+reads_threads = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's thread states")
 
 
 @pytest.fixture(autouse=True)
@@ -75,13 +78,13 @@ def test_python_runs_while_a_kernel_does():
     assert len(seen) == 2
 
 
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads Linux's thread states")
+@reads_threads
 def test_idle_workers_go_to_sleep():
     pk.add(X, X)
-    workers = [thread.native_id for thread in threading.enumerate() if thread.name == "phikit"]
+    workers = processes.workers()
 
     def states():
-        return {Path(f"/proc/self/task/{id}/stat").read_text().split(") ")[1][0] for id in workers}
+        return {(worker / "stat").read_text().split(") ")[1][0] for worker in workers}
 
     deadline = time.monotonic() + 60
     while states() != {"S"} and time.monotonic() < deadline:
@@ -90,9 +93,11 @@ def test_idle_workers_go_to_sleep():
     assert states() == {"S"}
 
 
+@reads_threads
 def test_a_child_forked_in_the_middle_of_calls_works_and_gets_workers_of_its_own():
     script = """
         import threading
+        from tests.processes import workers
         pk.set_num_threads(3)
         x = np.ones((1500, 1100), np.float32)
 
@@ -106,7 +111,34 @@ def test_a_child_forked_in_the_middle_of_calls_works_and_gets_workers_of_its_own
         for _ in range(10):
             if (child := os.fork()) == 0:
                 right = all(pk.sum(pk.add(x, x)) == 2 * x.size for _ in range(4))
-                os._exit(0 if right and threading.active_count() == 3 else 1)
+                os._exit(0 if right and len(workers()) == 2 else 1)
             assert os.waitpid(child, 0)[1] == 0
     """
     processes.run(script)
+
+
+def test_workers_owe_nothing_to_the_threading_module():
+    script = """
+        import threading
+        threading.stack_size(64 << 10)  # Less than the tile of a transposed operand.
+        pk.set_num_threads(3)
+        x = np.ones((2000, 2000), np.float32)
+        assert all((pk.add(x, x.T) == 2).all() for _ in range(20))
+        print(threading.active_count())
+    """
+    assert processes.run(script) == "1"
+
+
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    script = """
+        import faulthandler, threading, time
+        faulthandler.dump_traceback_later(120, exit=True)
+        compiling = threading.Thread(target=pk.add, args=(np.ones(3), 1))
+        compiling.start()
+        while "numba" not in sys.modules or not hasattr(sys.modules.get("logging"), "shutdown"):
+            time.sleep(0.001)
+        if (child := os.fork()) == 0:
+            os._exit(int(pk.sum(np.ones(3)) != 3))
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    processes.run(script, PHIKIT_CACHE_DIR=tmp_path)

@@ -29,6 +29,15 @@ def test_a_change_to_scalar_code_never_meets_a_stale_kernel(tmp_path):
     assert processes.run(script, **options) == "[-1  0  1] compiled"
 
 
+def test_numba_turned_off_for_debugging_still_compiles_for_phikit(tmp_path):
+    script = """
+        pk.set_num_threads(2)
+        x = np.ones((700, 700), np.float32)
+        print({round(float(pk.sum(pk.softmax(x)))) for _ in range(5)})
+    """
+    assert processes.run(script, PHIKIT_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1) == "{700}"
+
+
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:40] + b"?" + b[41:]]
 )

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging  # noqa: F401 (for the order of the fork hooks)
 import os
 import sys
 import tempfile
@@ -18,6 +19,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 compile_lock = threading.RLock()
 """Held while compiling or loading code. A fork waits for it, so no child inherits it locked."""
+# The last hook registered runs first. That of `logging` takes a lock that Numba needs to finish.
 os.register_at_fork(
     before=compile_lock.acquire,
     after_in_parent=compile_lock.release,

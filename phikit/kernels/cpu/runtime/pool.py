@@ -1,14 +1,15 @@
 """The worker threads, and the words of memory through which a call shares its tasks with them.
 
 Numba's own pools will not do: `omp` kills a forked child, `workqueue` aborts when two threads
-call at once, and `tbb` exists only for x86. These are Python threads that stay in compiled code,
-without the GIL, and the loop that they run is in `pool_code`.
+call at once, and `tbb` exists only for x86. Nor will Python's threads: `threading.stack_size` can
+leave them too small for a kernel, and under gevent they are no threads at all. These are POSIX
+threads, and the loop that they run is in `pool_code`.
 """
 
 import ctypes
 import functools
 import os
-import threading
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -21,9 +22,11 @@ from phikit.kernels.cpu.runtime import c_api
 BUSY, WORKERS, LIMIT, KERNEL, TABLE, FRAME, TASKS, SHARES = range(8)
 UNFINISHED, SEATS = 16, 32
 # Seat 0 is the caller's.
-SEAT_WORDS, UNCLAIMED, ASLEEP, LOCK = 16, 0, 1, 2
+SEAT_WORDS, UNCLAIMED, ASLEEP, LOCK, POOL, NUMBER = 16, *range(5)
+STACK_BYTES = 8 << 20
 
 _new_lock = c_api.python_function("PyThread_allocate_lock", ctypes.c_void_p)
+_libc = ctypes.CDLL(None)
 _state = machine.keep_forever((ctypes.c_int64 * (SEATS + SEAT_WORDS * settings.MAX_THREADS))())
 ADDRESS = ctypes.addressof(_state)
 
@@ -32,7 +35,7 @@ on_change: list[Callable[[], None]] = []
 
 
 def code() -> int:
-    return machine.load_function("phikit.kernels.cpu.runtime.pool_code:take_part")
+    return machine.load_function(f"{__name__}_code:take_part")
 
 
 @functools.cache
@@ -51,14 +54,23 @@ def hire(helpers: int) -> None:
         return
     with compile_lock:
         for seat in range(_state[WORKERS] + 1, min(helpers, _state[LIMIT]) + 1):
-            _state[SEATS + SEAT_WORDS * seat + LOCK] = _new_lock()
-            arguments = (ADDRESS, 0, 0, 0, 0, seat)
-            worker = threading.Thread(target=_loop(), args=arguments, name="phikit", daemon=True)
-            try:
-                worker.start()
-            except RuntimeError:  # At exit, or at the system's limit. The caller can do it all.
-                return
+            first = SEATS + SEAT_WORDS * seat
+            _state[first + LOCK : first + NUMBER + 1] = _new_lock(), ADDRESS, seat
+            if not _start_thread(ctypes.byref(_state, first * ctypes.sizeof(ctypes.c_int64))):
+                return  # At the system's limit. The caller can do it all.
             _state[WORKERS] = seat
+
+
+def _start_thread(seat: Any) -> bool:
+    serve = ctypes.c_void_p(machine.load_function(f"{__name__}_code:serve"))
+    thread, attributes = ctypes.c_void_p(), (ctypes.c_int64 * 16)()
+    _libc.pthread_attr_init(attributes)
+    _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(STACK_BYTES))
+    has_started = _libc.pthread_create(ctypes.byref(thread), attributes, serve, seat) == 0
+    _libc.pthread_attr_destroy(attributes)
+    if has_started and sys.platform == "linux":
+        _libc.pthread_setname_np(thread, b"phikit")
+    return has_started
 
 
 def _follow_settings() -> None:

@@ -27,9 +27,7 @@ acquire, release = external("PyThread_acquire_lock"), external("PyThread_release
 
 
 def take_part(pool: int, kernel: int, table: int, frame: int, tasks: int, helpers: int) -> int:
-    """Run a kernel's tasks with that many helpers. With no kernel, serve for ever in that seat."""
-    if kernel == 0:
-        return _serve(pool, helpers)
+    """Run a kernel's tasks with that many helpers."""
     limit, workers = read(pool, at.LIMIT), read(pool, at.WORKERS)
     helpers = helpers if helpers < limit else limit
     helpers = helpers if helpers < workers else workers
@@ -61,9 +59,9 @@ def _seat(pool: int, number: int) -> int:
     return pool + (at.SEATS + at.SEAT_WORDS * number) * WORD
 
 
-@inline
-def _serve(pool: int, number: int) -> int:
-    seat, polls = _seat(pool, number), 0
+def serve(seat: int) -> int:
+    """A worker's whole life."""
+    pool, number, polls = read(seat, at.POOL), read(seat, at.NUMBER), 0
     acquire(read(seat, at.LOCK), 1)
     while polls >= 0:
         if read_atomically(seat, at.UNCLAIMED) > 0:

@@ -1,9 +1,10 @@
 """What the scalar runtime needs beyond Numba: memory by address, atomics and C calls."""
 
+import functools
 from typing import Any
 
 from llvmlite import ir
-from numba import njit
+from numba.core.registry import CPUDispatcher
 
 from phikit.dtypes import INT32, INT64
 from phikit.kernels.cpu.machine import host
@@ -11,7 +12,8 @@ from phikit.kernels.cpu.target import WORD, CpuTarget, stager
 from phikit.kernels.lanes import Lanes
 
 staged = stager(host())
-inline = njit(inline="always")
+# Not `njit`, which under NUMBA_DISABLE_JIT returns a function that no kernel can call.
+inline = functools.partial(CPUDispatcher, targetoptions={"nopython": True, "inline": "always"})
 _WORD = ir.IntType(64)
 
 
