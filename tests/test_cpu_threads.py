@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 import phikit as pk
@@ -142,3 +143,16 @@ def test_a_fork_while_another_thread_compiles(tmp_path):
         assert os.waitpid(child, 0)[1] == 0
     """
     processes.run(script, PHIKIT_CACHE_DIR=tmp_path)
+
+
+def test_workers_treat_subnormals_as_the_caller_does():
+    tiny = np.full(2_000_000, 1e-40, np.float32)
+    pk.add(tiny, tiny)
+    try:
+        for flushes in (True, False):
+            torch.set_flush_denormal(flushes)
+            expected = (tiny + tiny).view(np.int32)
+            for _ in range(50):
+                assert np.array_equal(pk.add(tiny, tiny).view(np.int32), expected)
+    finally:
+        torch.set_flush_denormal(False)

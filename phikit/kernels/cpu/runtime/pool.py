@@ -20,7 +20,7 @@ from phikit.kernels.cpu.runtime import c_api
 
 # The counters that threads contend for each have a cache line of their own.
 BUSY, WORKERS, LIMIT, KERNEL, TABLE, FRAME, TASKS, SHARES = range(8)
-UNFINISHED, SEATS = 16, 32
+FLOAT_MODES, UNFINISHED, SEATS = 8, 16, 32
 # Seat 0 is the caller's.
 SEAT_WORDS, UNCLAIMED, ASLEEP, LOCK, POOL, NUMBER = 16, *range(5)
 STACK_BYTES = 8 << 20

@@ -24,6 +24,7 @@ POLLS_BEFORE_SLEEP = 400
 
 yield_core, sleep = external("sched_yield"), external("usleep")
 acquire, release = external("PyThread_acquire_lock"), external("PyThread_release_lock")
+save_modes, adopt_modes = external("fegetenv"), external("fesetenv")
 
 
 def take_part(pool: int, kernel: int, table: int, frame: int, tasks: int, helpers: int) -> int:
@@ -33,6 +34,8 @@ def take_part(pool: int, kernel: int, table: int, frame: int, tasks: int, helper
     helpers = helpers if helpers < workers else workers
     if helpers == 0 or exchange(pool, at.BUSY, 1):
         return call_address(kernel, table, frame, 0, tasks)
+    # Or the bits would depend on who ran a chunk, once the caller flushes subnormals to zero.
+    save_modes(pool + at.FLOAT_MODES * WORD)
     write(pool, at.KERNEL, kernel)
     write(pool, at.TABLE, table)
     write(pool, at.FRAME, frame)
@@ -89,6 +92,8 @@ def _work(pool: int, number: int) -> None:
             offset += 1
             continue
         # A call cannot end while a chunk is out, so after a claim its words are safe to read.
+        if number and not done:
+            adopt_modes(pool + at.FLOAT_MODES * WORD)
         tasks, chunks = read(pool, at.TASKS), read(pool, at.SHARES) * CHUNKS_PER_SHARE
         chunk = (share + 1) * CHUNKS_PER_SHARE - left
         first, end = tasks * chunk // chunks, tasks * (chunk + 1) // chunks
