@@ -135,9 +135,9 @@ def test_tensors_as_out():
 def test_tensors_without_plain_memory_are_still_refused():
     x = torch.ones(4)
     replayed(pk.add, x, x)
-    freed = torch.ones(4)
-    freed.untyped_storage().resize_(0)
-    for bad in (x.to_sparse(), x.to("meta"), freed):
+    freed = torch.ones(2, 4).unbind()
+    freed[0].untyped_storage().resize_(0)
+    for bad in (x.to_sparse(), x.to("meta"), *freed):
         with pytest.raises(pk.errors.PhikitError, match="argument 'y'"):
             pk.add(x, bad)
 

@@ -117,6 +117,8 @@ class TensorLayout(NamedTuple):
     """The word of the Python object that points to the C++ one."""
     keys: int
     """The word of that which holds its dispatch keys."""
+    offset: int
+    """And the one that holds its storage offset."""
 
 
 class DirectLibrary(Library):

@@ -71,7 +71,7 @@ class PyTorch(DirectLibrary):
     @functools.cached_property
     def tensor_layout(self) -> TensorLayout | None:
         """Found by looking at known tensors. Asking `is_neg` would take a sixth of a small call."""
-        complex_one = torch.from_numpy(np.ones(1, complex))
+        complex_one = torch.from_numpy(np.ones(100, complex))[99:]
         samples = complex_one, complex_one.conj(), complex_one.conj().imag
         in_object = torch._C.TensorBase.__basicsize__ // 8
         implementation = _word_holding({id(x): x._cdata for x in samples}, in_object)
@@ -79,9 +79,11 @@ class PyTorch(DirectLibrary):
             {x._cdata: torch._C._dispatch_keys(x).raw_repr() for x in samples},
             _IMPLEMENTATION_WORDS,
         )
-        if None in (implementation, keys) or not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        offsets = {x._cdata: int(x.storage_offset()) for x in samples}
+        words = implementation, keys, _word_holding(offsets, _IMPLEMENTATION_WORDS)
+        if None in words or not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
             return None
-        return TensorLayout((torch.Tensor, torch.nn.Parameter), implementation, keys)
+        return TensorLayout((torch.Tensor, torch.nn.Parameter), *words)
 
     def guard(self, array: Any, *, is_output: bool) -> Callable[[Any], bool] | None:
         def admit(tensor: Any) -> bool:
@@ -134,7 +136,8 @@ def _check_usable(tensor: Any, argument: str) -> None:
             f"argument '{argument}' is a sparse, nested or wrapper tensor "
             f"({type(tensor).__name__}, {tensor.layout}), expected a plain strided one"
         )
-    if not tensor.data_ptr() and tensor.numel():
+    # Sharded training frees a parameter's storage under its views, which then count from null.
+    if tensor.data_ptr() in (0, tensor.storage_offset() * tensor.itemsize) and tensor.numel():
         raise ArgumentError(f"argument '{argument}' has no memory, expected a tensor with data")
 
 

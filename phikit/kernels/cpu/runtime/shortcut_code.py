@@ -26,6 +26,7 @@ C_INT = 0xFFFFFFFF
 DATA, RANK, SHAPE, STRIDES, _BASE, DTYPE, FLAGS = range(7)
 WRITABILITY = 0x80000400
 DL_DATA, DL_DEVICE, DL_RANK_AND_DTYPE, DL_SHAPE, DL_STRIDES, DL_OFFSET, DL_WORDS = range(7)
+DL_BITS_SHIFT = 40
 
 incref, decref, clear_error = external("Py_IncRef"), external("Py_DecRef"), external("PyErr_Clear")
 is_subtype, is_true = external("PyType_IsSubtype"), external("PyObject_IsTrue")
@@ -141,11 +142,14 @@ def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
             return 0
         rank, shape = read_int(view, DL_RANK_AND_DTYPE), read(view, DL_SHAPE)
         strides = read(view, DL_STRIDES)
-        write(place, 2, read(read(operand, read(shared, at.IMPLEMENTATION)), read(shared, at.KEYS)))
+        implementation = read(operand, read(shared, at.IMPLEMENTATION))
+        write(place, 2, read(implementation, read(shared, at.KEYS)))
         write(place, 3, read(view, DL_DEVICE))
         write(place, 4, read(view, DL_RANK_AND_DTYPE))
         write(pointer, 0, read(view, DL_DATA) + read(view, DL_OFFSET))
-        if rank > LONGEST or not read(view, DL_DATA):
+        itemsize = (read(view, DL_RANK_AND_DTYPE) >> DL_BITS_SHIFT & 0xFF) // 8
+        storage = read(pointer, 0) - read(implementation, read(shared, at.OFFSET)) * itemsize
+        if rank > LONGEST or not read(view, DL_DATA) or not storage:
             return 0
     else:
         return -1
