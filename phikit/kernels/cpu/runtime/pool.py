@@ -55,7 +55,7 @@ def hire(helpers: int) -> None:
     with compile_lock:
         for seat in range(_state[WORKERS] + 1, min(helpers, _state[LIMIT]) + 1):
             first = SEATS + SEAT_WORDS * seat
-            _state[first + LOCK : first + NUMBER + 1] = _new_lock(), ADDRESS, seat
+            _state[first + LOCK : first + NUMBER + 1] = [_new_lock(), ADDRESS, seat]
             if not _start_thread(ctypes.byref(_state, first * ctypes.sizeof(ctypes.c_int64))):
                 return  # At the system's limit. The caller can do it all.
             _state[WORKERS] = seat
