@@ -10,7 +10,7 @@ from phikit.kernels.formula import Formula, Raw, Storage
 from phikit.kernels.lanes import Lanes, concatenate
 from phikit.kernels.siblings import Each
 
-MAX_WORK = 2048
+MAX_WORK = 3072
 """Instructions in one step of a loop. More would run out of registers and take long to compile,
 and a formula that long hides the latency of memory by itself."""
 LANES_AT_ONCE = 4
