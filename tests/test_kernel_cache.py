@@ -25,7 +25,7 @@ def test_a_change_to_scalar_code_never_meets_a_stale_kernel(tmp_path):
     options = {"PHIKIT_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": tmp_path, "PYTHONSAFEPATH": 1}
     assert processes.run(script, **options) == "[1 2 3] compiled"
     with (tmp_path / "phikit/kernels/scalar/arithmetic.py").open("a") as source:
-        source.write("\nadd = subtract\n")
+        source.write("\nscalar(aliases=['add'])(subtract)\n")
     assert processes.run(script, **options) == "[-1  0  1] compiled"
 
 
