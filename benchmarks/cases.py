@@ -27,8 +27,8 @@ DTYPES = (
 
 SMALL = {"10": (10, 10), "1k": (300, 2000), "10k": (6000, 10_000)}
 LARGE = {"600k": (560_000, 800_000), "4M": (2_500_000, 5_000_000), "beyond-cache": None}
-BEYOND_CACHE_BYTES = {"cpu": (64 << 20, 96 << 20), "cuda": (256 << 20, 384 << 20)}
-"""Of the first operand. Several times the last-level cache of today's desktops and GPUs."""
+BEYOND_CACHE_BYTES = {"cpu": (64 << 20, 96 << 20), "cuda": (128 << 20, 192 << 20)}
+"""Of the first operand. Well beyond the last-level cache of today's desktops and GPUs."""
 PERIOD = 1_000_003
 """Values repeat, which keeps making them quick, at a prime that lines up with no row length."""
 
@@ -156,7 +156,8 @@ def draw_cases(seed: int, device: str = "cpu") -> list[Case]:
             for layout, size in ((layout, size) for layout in layouts for size in sizes):
                 add(family[0], "float32", layout, size, "numpy")
             choices = [cycle(draw, each) for each in (layouts, sizes, ["numpy", "numpy", "torch"])]
-            for op, dtype in pairs:
+            # Checking a GPU's results on the host is slow, so there a third of the pairs will do.
+            for op, dtype in pairs if device == "cpu" else draw.sample(pairs, len(pairs) // 3):
                 add(op, dtype, *map(next, choices))
     return list(cases.values())
 

@@ -109,7 +109,8 @@ def _elementwise(formula: Formula, layout: Layout) -> Schedule:
     if not whole_rows and not is_gathered and all(step[1] == 1 for step in steps[inputs:]):
         wide = max(2 * width, LINE_BYTES // min(sizes[inputs:]))
     count = math.prod([dim.size for dim in dims])
-    streams = count * sum(sizes) >= STREAMED_BYTES and _footprint(dims, sizes) >= STREAMED_BYTES
+    limit = STREAMED_BYTES // 2 if tile else STREAMED_BYTES  # A tile's short runs load slowly.
+    streams = count * sum(sizes) >= limit and _footprint(dims, sizes) >= limit
     cuts = [
         cut(columns, longest_row, 2 * SHORT if tile else wide or width),
         cut(rows, most_rows, SHORT if tile else height),

@@ -21,6 +21,7 @@ from phikit.kernels.scalar.floats import (
     split,
 )
 from phikit.kernels.scalar.registry import scalar
+from phikit.kernels.scalar.trigonometry import phase
 
 _LN10 = Fraction(Context(prec=40).ln(10))
 
@@ -128,4 +129,4 @@ def _complex_log(z: Lanes) -> Lanes:
     far = fma(shift, -math.log(2), log(hypot(scale(a, shift), scale(b, shift))))
     near = 0.5 * log1p(fma(smaller, smaller, fma(larger, larger, -1.0)))
     real = where((larger > 0.5) & (larger < 2), near, far)
-    return make_complex(real, z.target.library("atan2", z.imag, z.real), z.dtype)
+    return make_complex(real, phase(z), z.dtype)

@@ -1,7 +1,6 @@
 """pow: exact on integers, within 2 ulp on floats, and with NumPy's edge values."""
 
 import functools
-import math
 from collections.abc import Callable
 
 from phikit.dtypes import INT32
@@ -9,20 +8,21 @@ from phikit.kernels.lanes import (
     Lanes,
     branch,
     fma,
-    make_complex,
     repeat_while,
     sqrt,
     trunc,
     where,
 )
 from phikit.kernels.scalar.arithmetic import divide, multiply
+from phikit.kernels.scalar.exponential import exp
+from phikit.kernels.scalar.logarithm import log
 from phikit.kernels.scalar.pairs import exp_pair, log_pair
 from phikit.kernels.scalar.registry import scalar
 
 INFINITY, NAN = float("inf"), float("nan")
 
 
-@scalar(cost=80, complex_factor=30)
+@scalar(cost=80, complex_factor=6)
 def pow(x: Lanes, y: Lanes) -> Lanes:
     if x.kind == "f":
         return _real_power(x, y)
@@ -36,7 +36,7 @@ def pow(x: Lanes, y: Lanes) -> Lanes:
     return where(is_negative & (x != 1) & (x != -1), 0, power)
 
 
-@scalar(cost=20, complex_factor=30)
+@scalar(cost=20, complex_factor=6)
 def pow_by_scalar(x: Lanes, y: Lanes) -> Lanes:
     """pow where all lanes share the exponent. As in NumPy, 0.5 then means a square root."""
     if x.kind != "f":
@@ -70,9 +70,9 @@ def _by_squaring(x: Lanes, count: Lanes) -> Lanes:
 
 def _real_power(x: Lanes, y: Lanes) -> Lanes:
     size = abs(x)
-    log, log_low = log_pair(size)
-    exponent = y * log
-    power = exp_pair(exponent, fma(y, log_low, fma(y, log, -exponent)))
+    log_high, log_low = log_pair(size)
+    exponent = y * log_high
+    power = exp_pair(exponent, fma(y, log_low, fma(y, log_high, -exponent)))
 
     def with_edge_values() -> Lanes:
         is_extreme = (size == 0) | (size == INFINITY) | (abs(y) == INFINITY)
@@ -93,20 +93,6 @@ def _complex_power(x: Lanes, y: Lanes) -> Lanes:
     # NumPy multiplies out small whole powers, which keeps (1+1j)**2 exactly 2j.
     is_whole = (d == 0) & (trunc(c) == c) & (abs(c) < 100)
 
-    def in_polar_form() -> Lanes:
-        library = x.target.library
-        # |x| can overflow while its parts do not, and then it is measured at half size.
-        is_huge = abs(a) + abs(b) == INFINITY
-        scale = where(is_huge, a.constant(0.5), 1)
-        log_size = library("log", library("hypot", a * scale, b * scale))
-        log_size = where(is_huge, log_size + math.log(2), log_size)
-        exponent = multiply(y, make_complex(log_size, library("atan2", b, a), x.dtype))
-        size, angle = library("exp", exponent.real), exponent.imag
-        cosine = library("cos", angle)
-        real = where((size == INFINITY) & (cosine != cosine), size, size * cosine)
-        imag = where(angle == 0, angle, size * library("sin", angle))
-        return where(size == 0, 0, make_complex(real, imag, x.dtype))
-
     def with_whole_powers() -> Lanes:
         whole = _by_squaring(x, where(is_whole, abs(c), 0).convert(INT32))
         # Squaring starts from 1 + 0j, and that 0 times an infinite part is NaN. Like NumPy,
@@ -116,7 +102,7 @@ def _complex_power(x: Lanes, y: Lanes) -> Lanes:
             whole = where(c == count, product, whole)
         return where(is_whole, where(c < 0, divide(x.constant(1), whole), whole), power)
 
-    power = branch((~is_whole).any(), in_polar_form, lambda: x)
+    power = branch((~is_whole).any(), lambda: exp(multiply(y, log(x))), lambda: x)
     power = branch(is_whole.any(), with_whole_powers, lambda: power)
     power = where((a == 0) & (b == 0), where(c > 0, x.constant(0), complex(NAN, NAN)), power)
     return where((c == 0) & (d == 0), 1, power)

@@ -1,5 +1,6 @@
 """sin, cos, tan and their inverses."""
 
+import math
 from typing import NamedTuple
 
 from phikit.kernels.lanes import Lanes, fma, patched, sqrt, where
@@ -102,3 +103,13 @@ def atan(x: Lanes) -> Lanes:
     angle = odd_polynomial(where(size > 1, 1 / size, size), polynomials.ATAN)
     right, right_low = split(x, PI / 2)
     return times_sign(where(size > 1, right - (angle - right_low), angle), x)
+
+
+def phase(z: Lanes) -> Lanes:
+    """The angle of a complex number, as C's atan2 gives it."""
+    x, y = abs(z.real), abs(z.imag)
+    is_steep = y > x
+    slope = where(is_steep, x, y) / where(is_steep, y, x)
+    angle = atan(where(x == y, where(x == 0, x, 1), slope))  # Not 0 / 0, nor inf / inf.
+    angle = where(is_steep, math.pi / 2 - angle, angle)
+    return where(z.real.bits(signed=True) < 0, math.pi - angle, angle).with_sign_of(z.imag)
