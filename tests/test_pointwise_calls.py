@@ -131,3 +131,14 @@ REAL, WHOLE, COMPLEX = (np.ones(3, each) for each in ("float32", "int64", "compl
 def test_errors(name, arguments, error, message):
     with pytest.raises(error, match=f"^{name}: .*{message}"):
         getattr(pk, name)(*arguments)
+
+
+def test_narrow_floats_pass_through_sign_ops_into_others(target):
+    def spread(x):
+        size = abs(x)
+        return pk.sum(size, axis=1), pk.max(-x, axis=0), pk.where(x > 0, x, size) / 3
+
+    x = random_values("bfloat16", (3, 40))
+    wide = spread(x.astype(np.float32))
+    for got, expected in zip(pk.fuse(spread)(target.put(x)), wide, strict=True):
+        assert_identical(target.get(got), expected.astype(x.dtype))
