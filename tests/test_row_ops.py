@@ -228,6 +228,13 @@ def test_running_statistics_are_updated_in_place(target, name):
         assert_allclose(target.get(got), reference, rtol=1e-6, atol=1e-6)
 
 
+def test_neither_running_statistic_is_written_unless_both_can_be():
+    mean = MEAN.copy()
+    with pytest.raises(ValueError, match="'running_var' is read-only"):
+        pk.batch_norm(X, mean, FROZEN, training=True)
+    assert np.array_equal(mean, MEAN)
+
+
 def test_statistics_are_opt_in(cpu):
     groups = X.reshape(3, 2, -1)
     for op, arguments, expected in [

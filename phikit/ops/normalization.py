@@ -253,8 +253,10 @@ def _after_update(op: str, results: Any, running_mean: Any, running_var: Any) ->
     if not isinstance(results, tuple):  # It is being explained.
         return results
     *kept, mean, variance = results
-    written_to(running_mean, mean, op, "running_mean")
-    written_to(running_var, variance, op, "running_var")
+    updates = (running_mean, mean, op, "running_mean"), (running_var, variance, op, "running_var")
+    for only_checks in (True, False):  # Neither is written unless both can be.
+        for update in updates:
+            written_to(*update, only_checks=only_checks)
     return tuple(kept) if len(kept) > 1 else kept[0]
 
 

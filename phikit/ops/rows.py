@@ -97,10 +97,13 @@ def unbiased(variance: Array, count: int | None, ddof: float) -> Array:
 _copy = Caller(COPY)
 
 
-def written_to(out: Any, result: Any, op: str, argument: str = "out") -> Any:
+def written_to(
+    out: Any, result: Any, op: str, argument: str = "out", *, only_checks: bool = False
+) -> Any:
     """Copy a finished result into `out`. Results of rows are small, so this costs little."""
     if observer.get():
         return result
+    token = observer.set((lambda plan: None) if only_checks else None)
     try:
         shape, given = meta_of(result, "result").shape, meta_of(out, "out").shape
         if not shapes_match(shape, given):  # A copy would broadcast.
@@ -109,6 +112,8 @@ def written_to(out: Any, result: Any, op: str, argument: str = "out") -> Any:
     except PhikitError as error:
         error.op, error.args = op, (error.args[0].replace("'out'", f"'{argument}'"),)
         raise
+    finally:
+        observer.reset(token)
 
 
 def shapes_match(shape: Shape, other: Shape) -> bool:
