@@ -1,11 +1,11 @@
-"""The three sets of cases that can be timed."""
+"""The sets of cases that can be timed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import answers, cases, formulas, functions, libraries
+from benchmarks import answers, cases, formulas, functions, libraries, library
 from benchmarks.cases import Case
 from benchmarks.libraries import Timed
 
@@ -31,4 +31,5 @@ SUITES = {
     "functions": Suite(
         functions.draw_cases, functions.base_arrays, functions.LIBRARIES, functions.is_right
     ),
+    "library": Suite(library.draw_cases, library.base_arrays, library.LIBRARIES, library.is_right),
 }

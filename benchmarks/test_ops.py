@@ -2,9 +2,9 @@
 
 import functools
 
-import numpy as np
 import pytest
 
+from benchmarks.cases import View
 from benchmarks.suites import SUITES
 
 
@@ -33,8 +33,10 @@ def prepare(suite_name, device, case, library):
         returned = timed.call()
         if library == "phikit":  # What is checked and timed is a repeated call.
             returned = [timed.call() for _ in range(3)][-1]
-        results = [timed.to_numpy(x) for x in (returned if type(returned) is tuple else [returned])]
-        inputs = [view.of(base) for view, base in zip(case.views, bases, strict=True)]
+        returned = returned if isinstance(returned, tuple | list) else [returned]
+        results = [timed.to_numpy(x) for x in returned]
+        views = [*case.views, *[View(())] * len(bases)]
+        inputs = [view.of(base) for view, base in zip(views, bases, strict=False)]
         right = suite.is_right(case, inputs, results, library != "phikit")
     except Exception as error:
         return None, error
@@ -44,4 +46,4 @@ def prepare(suite_name, device, case, library):
 
 def bytes_touched(array):
     """Memory moves whole cache lines, so the gaps of a small step count too."""
-    return array.size * min(64, max(array.itemsize, int(np.abs(array.strides).min())))
+    return array.size * min(64, max(array.itemsize, min(map(abs, array.strides), default=0)))

@@ -1,267 +1,48 @@
-"""Fast elementwise ops and strided reductions on the arrays you already have."""
+"""Fast array ops on the arrays you already have, and the plans and proofs to shard them."""
 
-from phikit import errors
+import types as _types
+
+from phikit import errors, meta
 from phikit.arrays.device_array import DeviceArray
 from phikit.dispatch import list_kernels
 from phikit.meta import MetaTensor
-from phikit.ops.activations import (
-    celu,
-    elu,
-    gelu,
-    hardshrink,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    logsigmoid,
-    mish,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softplus,
-    softshrink,
-    softsign,
-    stanh,
-    swish,
-    tanh_shrink,
-    thresholded_relu,
-)
-from phikit.ops.algebra import (
-    abs,
-    assign,
-    cast,
-    ceil,
-    clip,
-    conj,
-    elementwise_pow,
-    fill,
-    floor,
-    fmax,
-    fmin,
-    heaviside,
-    negative,
-    reciprocal,
-    round,
-    rsqrt,
-    scale,
-    sign,
-    sqrt,
-    square,
-    trunc,
-    trunc_divide,
-)
-from phikit.ops.compositions import add_n, label_smooth, swiglu
-from phikit.ops.elementwise import (
-    add,
-    divide,
-    floor_divide,
-    maximum,
-    minimum,
-    multiply,
-    pow,
-    remainder,
-    subtract,
-)
+from phikit.ops.activations import *
+from phikit.ops.algebra import *
+from phikit.ops.attention import *
+from phikit.ops.compositions import *
+from phikit.ops.convolution import *
+from phikit.ops.creation import *
+from phikit.ops.elementwise import *
+from phikit.ops.experts import *
 from phikit.ops.explain import explain
 from phikit.ops.fuse import fuse
-from phikit.ops.logic import (
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    equal,
-    greater_equal,
-    greater_than,
-    isfinite,
-    isinf,
-    isnan,
-    less_equal,
-    less_than,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    not_equal,
-    where,
-)
+from phikit.ops.indexing import *
+from phikit.ops.linalg import *
+from phikit.ops.logic import *
+from phikit.ops.losses import *
 from phikit.ops.memory import release_memory
-from phikit.ops.normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from phikit.ops.norms import frobenius_norm, p_norm, squared_l2_norm
-from phikit.ops.reduction import all, amax, amin, any, max, mean, min, nansum, prod, sum
+from phikit.ops.normalization import *
+from phikit.ops.norms import *
+from phikit.ops.random import *
+from phikit.ops.reduction import *
 from phikit.ops.registry import register_kernel
-from phikit.ops.softmax import log_softmax, logsumexp, softmax
-from phikit.ops.statistics import argmax, argmin, mean_all, std, var
-from phikit.ops.transcendental import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    cos,
-    cosh,
-    digamma,
-    erf,
-    erfinv,
-    exp,
-    expm1,
-    lgamma,
-    log,
-    log1p,
-    log2,
-    log10,
-    logit,
-    sin,
-    sinh,
-    tan,
-    tanh,
-)
+from phikit.ops.shapes import *
+from phikit.ops.softmax import *
+from phikit.ops.sorting import *
+from phikit.ops.statistics import *
+from phikit.ops.training import *
+from phikit.ops.transcendental import *
 from phikit.ops.transfer import to_device, to_host
 from phikit.ops.user_elementwise import elementwise
 from phikit.ops.user_reduction import reduction
+from phikit.ops.views import *
 from phikit.settings import flags, get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "DeviceArray",
-    "MetaTensor",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "add_n",
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "argmax",
-    "argmin",
-    "asin",
-    "asinh",
-    "assign",
-    "atan",
-    "atanh",
-    "batch_norm",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "cast",
-    "ceil",
-    "celu",
-    "clip",
-    "conj",
-    "cos",
-    "cosh",
-    "digamma",
-    "divide",
-    "elementwise",
-    "elementwise_pow",
-    "elu",
-    "equal",
-    "erf",
-    "erfinv",
-    "errors",
-    "exp",
-    "explain",
-    "expm1",
-    "fill",
-    "flags",
-    "floor",
-    "floor_divide",
-    "fmax",
-    "fmin",
-    "frobenius_norm",
-    "fuse",
-    "gelu",
-    "get_num_threads",
-    "greater_equal",
-    "greater_than",
-    "group_norm",
-    "hardshrink",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "heaviside",
-    "instance_norm",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "label_smooth",
-    "layer_norm",
-    "leaky_relu",
-    "less_equal",
-    "less_than",
-    "lgamma",
-    "list_kernels",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logit",
-    "logsigmoid",
-    "logsumexp",
-    "max",
-    "maximum",
-    "mean",
-    "mean_all",
-    "min",
-    "minimum",
-    "mish",
-    "multiply",
-    "nansum",
-    "negative",
-    "not_equal",
-    "p_norm",
-    "pow",
-    "prod",
-    "reciprocal",
-    "reduction",
-    "register_kernel",
-    "release_memory",
-    "relu",
-    "relu6",
-    "remainder",
-    "rms_norm",
-    "round",
-    "rsqrt",
-    "scale",
-    "selu",
-    "set_num_threads",
-    "sigmoid",
-    "sign",
-    "silu",
-    "sin",
-    "sinh",
-    "softmax",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "sqrt",
-    "square",
-    "squared_l2_norm",
-    "stanh",
-    "std",
-    "subtract",
-    "sum",
-    "swiglu",
-    "swish",
-    "tan",
-    "tanh",
-    "tanh_shrink",
-    "thresholded_relu",
-    "to_device",
-    "to_host",
-    "trunc",
-    "trunc_divide",
-    "var",
-    "where",
+__all__ = ["errors", "meta"]
+__all__ += [
+    name
+    for name, value in dict(globals()).items()
+    if not name.startswith("_") and not isinstance(value, _types.ModuleType)
 ]

@@ -23,6 +23,8 @@ class Op:
     operands: tuple[str, ...]
     infer: Callable[..., Any]
     """Takes the operands' MetaTensors, then the attributes, and returns a `meta.Inference`."""
+    is_library: bool = False
+    """If so, `infer` returns a `meta.Checked`, and an operand may be None or a list of arrays."""
 
 
 class Key(NamedTuple):
@@ -38,7 +40,8 @@ class Kernel:
     key: Key
     name: str
     planner: Callable[..., Any] | str
-    """Turns a `kernels.call.Call` into a `Program`. "module:name" is imported on first use."""
+    """Turns a `kernels.call.Call` into a `Program`, or for a library op NumPy or CuPy into a
+    function of their arrays. "module:name" is imported on first use."""
     dtypes: frozenset[DType] | None = None
     """The dtypes that all operands and the result must be among, or None for any."""
     is_custom: bool = False
@@ -65,6 +68,17 @@ on_change: list[Callable[[], None]] = []
 version = 0
 """Counts the changes to the table."""
 _table: dict[Key, tuple[Kernel, ...]] = {}
+
+
+class _Functions:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in functions:
+            raise AttributeError(f"phikit has no op '{name}'")
+        return functions[name]
+
+
+by_name = _Functions()
+"""`by_name.sum` is `pk.sum`, for the layers that lie below the public functions."""
 
 
 def add(kernel: Kernel) -> Kernel:

@@ -45,6 +45,10 @@ class RangeError(PhikitError, OverflowError, ValueError):
     """A number is outside the range that its use allows."""
 
 
+class BoundsError(PhikitError, IndexError):
+    """An index, or another value in an array, is outside the range that its use allows."""
+
+
 class OutputError(PhikitError, ValueError):
     """`out` cannot be written safely."""
 

@@ -165,7 +165,8 @@ def test_long_chain_takes_fewer_elements_at_a_time(ptx, shape):
     assert resources_of(launch).spilled_bytes == 0
 
 
-FLOAT_OPS = [op for op in pk.__all__ if op in dispatch.ops and not op.startswith("bitwise")]
+ON_OWN_LOOPS = [op for op in pk.__all__ if op in dispatch.ops and not dispatch.ops[op].is_library]
+FLOAT_OPS = [op for op in ON_OWN_LOOPS if not op.startswith("bitwise")]
 
 
 @pytest.mark.parametrize("op", [case(op, quick=op in ("sin", "lgamma")) for op in FLOAT_OPS])

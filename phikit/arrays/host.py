@@ -11,6 +11,8 @@ from phikit.arrays.operand import DirectLibrary, Operand, Spec
 from phikit.dtypes import DType, as_dtype, name_of
 from phikit.errors import ArgumentError, RangeError, ShapeError
 
+RECYCLED_FROM = 1 << 20
+"""The bytes from which a result's memory is worth keeping for the next one."""
 DATA_OFFSET = object.__basicsize__
 """Where an ndarray keeps its data pointer: first after the object header, by NumPy's C ABI."""
 
@@ -72,6 +74,9 @@ class NumPy(DirectLibrary):
 
     def present(self, result: Any) -> Any:
         return result if result.ndim else result[()]
+
+    def take_over(self, array: Any) -> Any:
+        return self.present(array)
 
 
 class Values(NumPy):

@@ -105,6 +105,10 @@ class Library(ABC):
         """What the user gets for an array from `allocator`, once it is filled."""
         return result
 
+    def take_over(self, array: Any) -> Any:
+        """What the user gets for a new NumPy or CuPy array. It is not copied."""
+        return array
+
     def mark_written(self, array: Any) -> None:  # noqa: B027
         """Tell the library that a kernel wrote into the user's array."""
 

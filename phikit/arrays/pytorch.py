@@ -65,6 +65,14 @@ class PyTorch(DirectLibrary):
 
         return allocate
 
+    def take_over(self, array: Any) -> Any:
+        if not isinstance(array, np.ndarray | np.generic):
+            return torch.from_dlpack(array)
+        if array.dtype.type.__module__ == "numpy":
+            return torch.from_numpy(np.asarray(array))
+        bits = np.asarray(array).view(f"i{array.itemsize}")
+        return torch.from_numpy(bits).view(getattr(torch, name_of(array.dtype)))
+
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)
 

@@ -1,5 +1,5 @@
 """Argument checks, result shapes and result dtypes, in plain Python and without any data."""
 
-from phikit.meta.tensor import Inference, MetaTensor, Number
+from phikit.meta.tensor import Checked, Inference, MetaTensor, Number
 
-__all__ = ["Inference", "MetaTensor", "Number"]
+__all__ = ["Checked", "Inference", "MetaTensor", "Number"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from phikit.dtypes import DType, as_dtype, is_narrow, name_of
+from phikit.dtypes import BOOL, DType, as_dtype, is_narrow, name_of
 from phikit.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from phikit.meta.tensor import Inference, MetaTensor, Number, Shape, as_axis
 
@@ -31,6 +31,15 @@ def infer_pointwise(
     first_dims = tuple(rank - each.ndim for each in operands.values())
     shape = _broadcast(operands, first_dims)
     return Inference(MetaTensor.trusted(shape, dtype), dtype, casts, shape, first_dims)
+
+
+def broadcast_shape(operands: Mapping[str, MetaTensor], *, skipped: int = 0) -> Shape:
+    """What the operands broadcast to, but for the last `skipped` dims of each."""
+    leading = {
+        name: MetaTensor.trusted(x.shape[: max(x.ndim - skipped, 0)], x.dtype)
+        for name, x in operands.items()
+    }
+    return infer_pointwise(leading, (), BOOL).space
 
 
 def common_dtype(*operands: MetaTensor) -> DType:

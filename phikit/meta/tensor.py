@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,3 +121,26 @@ class Inference(NamedTuple):
     """Whether `dtype` gives way to the dtype of a more precise `out`."""
     functions: tuple[Any, ...] = ()
     """What a user's op does, in turn. phikit's own are known by name."""
+
+
+class Checked(NamedTuple):
+    """A checked call of a library op: one whose kernel is no loop of phikit's own."""
+
+    results: Any
+    """A MetaTensor, or a tuple or list of them."""
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    """All of the meta function's own, in order, hashable and spelled one way only.
+
+    The kernel and the sharding rule get them by name, and the meta function takes them back.
+    """
+    casts: Mapping[str, DType] = MappingProxyType({})
+    """What operands are converted to for the kernel, by name. Its results are converted back."""
+
+    @property
+    def listed(self) -> Sequence[MetaTensor]:
+        return [self.results] if isinstance(self.results, MetaTensor) else self.results
+
+    def packed(self, results: Iterable[Any]) -> Any:
+        """Other results in the place of these."""
+        is_single = isinstance(self.results, MetaTensor)
+        return next(iter(results)) if is_single else type(self.results)(results)

@@ -6,6 +6,31 @@ from phikit.errors import ArgumentError
 from phikit.meta.pointwise import FLOAT, REAL_NUMBER
 from phikit.ops.pointwise import caller_of, of_one, published
 
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "logsigmoid",
+    "mish",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "stanh",
+    "swish",
+    "tanh_shrink",
+    "thresholded_relu",
+]
+
 relu = of_one("relu", REAL_NUMBER, "max(x, 0).")
 relu6 = of_one("relu6", REAL_NUMBER, "min(max(x, 0), 6).")
 selu = of_one("selu", FLOAT, "1.0507 * elu(x, 1.6733), with both constants at full precision.")

@@ -25,6 +25,31 @@ from phikit.meta.pointwise import (
 )
 from phikit.ops.pointwise import caller_of, of_one, of_two, published
 
+__all__ = [
+    "abs",
+    "assign",
+    "cast",
+    "ceil",
+    "clip",
+    "conj",
+    "elementwise_pow",
+    "fill",
+    "floor",
+    "fmax",
+    "fmin",
+    "heaviside",
+    "negative",
+    "reciprocal",
+    "round",
+    "rsqrt",
+    "scale",
+    "sign",
+    "sqrt",
+    "square",
+    "trunc",
+    "trunc_divide",
+]
+
 MAX_DECIMALS = 308
 
 negative = of_one("negative", SIGNED, "-x. Unsigned integers wrap.")

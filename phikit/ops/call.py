@@ -205,13 +205,18 @@ def _plan_for(
 
 def frozen(attribute: Any) -> Any:
     """A key that keeps apart 1, 1.0 and True, and that no later change to a list can alter."""
-    if attribute is None or type(attribute) is int:
+    kind = type(attribute)
+    if attribute is None or kind is int or kind is str:
         return attribute
+    if kind is bool:
+        return kind, attribute
     if isinstance(attribute, tuple | list):
-        return type(attribute), *map(frozen, attribute)
-    if isinstance(attribute, bool | str | type | np.dtype | np.integer) or callable(attribute):
-        return type(attribute), attribute
-    return type(attribute), repr(attribute)
+        return kind, *map(frozen, attribute)
+    if isinstance(attribute, str | type | np.dtype | np.integer) or callable(attribute):
+        return kind, attribute
+    if hasattr(kind, "tolist"):  # An array's repr leaves out digits and elements.
+        return kind, attribute.shape, attribute.dtype, frozen(attribute.tolist())
+    return kind, repr(attribute)
 
 
 def adopt_or_imagine(array: Any, argument: str) -> Operand:

@@ -12,6 +12,8 @@ from phikit.ops.elementwise import add
 from phikit.ops.fuse import fused_op
 from phikit.ops.pointwise import caller_of, published
 
+__all__ = ["add_n", "label_smooth", "swiglu"]
+
 MAX_TERMS = 32
 """The most arrays that one kernel adds. More would be slow to compile, and no faster to read."""
 

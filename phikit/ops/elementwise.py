@@ -12,6 +12,18 @@ from phikit.meta.elementwise import infer_binary
 from phikit.ops.call import Caller
 from phikit.ops.registry import define, publish
 
+__all__ = [
+    "add",
+    "divide",
+    "floor_divide",
+    "maximum",
+    "minimum",
+    "multiply",
+    "pow",
+    "remainder",
+    "subtract",
+]
+
 _ARGUMENTS = """
 
 Args:

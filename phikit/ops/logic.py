@@ -13,6 +13,27 @@ from phikit.meta.pointwise import BITS, PREDICATE, infer_comparison, infer_logic
 from phikit.ops.pointwise import OfTwo, caller_of, of_one, of_two, published
 from phikit.trace.tracer import Tracer
 
+__all__ = [
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "equal",
+    "greater_equal",
+    "greater_than",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less_equal",
+    "less_than",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "where",
+]
+
 
 def _comparison(name: str, symbol: str) -> OfTwo:
     caller = caller_of(name, infer_comparison, ("x", "y"))

@@ -6,13 +6,15 @@ from typing import Any
 
 from phikit.arrays import host
 from phikit.arrays.operand import Library, Spec
+from phikit.meta import MetaTensor
 
-RECYCLED_FROM = 1 << 20
 
-
-def recycling(allocate: Callable[..., Any], library: Library, spec: Spec) -> Callable[..., Any]:
-    """`allocate`, drawing on freed results if what it makes is a large NumPy array."""
-    if spec.size * spec.dtype.itemsize < RECYCLED_FROM or not isinstance(library, host.NumPy):
+def recycling(
+    allocate: Callable[..., Any], library: Library, *made: Spec | MetaTensor
+) -> Callable[..., Any]:
+    """`allocate`, drawing on freed results if it makes large NumPy arrays."""
+    largest = max([(each.size or 0) * each.dtype.itemsize for each in made], default=0)
+    if largest < host.RECYCLED_FROM or not isinstance(library, host.NumPy):
         return allocate
     from phikit.kernels.cpu.runtime import recycler
 

@@ -15,12 +15,12 @@ from phikit.meta.pointwise import check_kind
 from phikit.meta.tensor import Shape, as_flag
 from phikit.ops.algebra import rsqrt
 from phikit.ops.fuse import fused_op
+from phikit.ops.registry import public
 from phikit.ops.rows import (
     Array,
     Moments,
     as_float,
     as_real,
-    composed,
     count_of,
     moments_of,
     shapes_match,
@@ -29,8 +29,10 @@ from phikit.ops.rows import (
     written_to,
 )
 
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
-@composed
+
+@public
 def layer_norm(
     x: Any,
     normalized_shape: int | Sequence[int],
@@ -61,7 +63,7 @@ def _layer_norm(x: Array, weight: Array, bias: Array, shape: Any, eps: Any, stat
     return _with_stats(result, stats, dims, moments.mean, moments.variance)
 
 
-@composed
+@public
 def rms_norm(
     x: Any,
     normalized_shape: int | Sequence[int],
@@ -91,7 +93,7 @@ def _rms_norm(x: Array, weight: Array, shape: Any, eps: Any, stats: Any) -> Any:
     return _with_stats(_scaled(x * factor, weight, None, x.dtype), stats, dims, factor)
 
 
-@composed
+@public
 def group_norm(
     x: Any,
     num_groups: int,
@@ -131,7 +133,7 @@ def _group_norm(x: Array, weight: Array, bias: Array, groups: Any, eps: Any, sta
     return _with_stats(result.reshape(x.shape), stats, dims, moments.mean, moments.variance)
 
 
-@composed
+@public
 def instance_norm(
     x: Any,
     running_mean: Any = None,
@@ -157,7 +159,7 @@ def instance_norm(
     return _after_update("instance_norm", results, running_mean, running_var)
 
 
-@composed
+@public
 def batch_norm(
     x: Any,
     running_mean: Any,

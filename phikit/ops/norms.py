@@ -11,10 +11,13 @@ from phikit.ops.algebra import sqrt
 from phikit.ops.fuse import fused_op
 from phikit.ops.logic import where
 from phikit.ops.reduction import Axes
-from phikit.ops.rows import Array, as_float, as_real, composed, squared, traced
+from phikit.ops.registry import public
+from phikit.ops.rows import Array, as_float, as_real, squared, traced
+
+__all__ = ["frobenius_norm", "p_norm", "squared_l2_norm"]
 
 
-@composed
+@public
 def p_norm(x: Any, ord: float = 2, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """sum(abs(x) ** ord) ** (1 / ord), as `numpy.linalg.vector_norm` gives it.
 
@@ -29,13 +32,13 @@ def p_norm(x: Any, ord: float = 2, axis: Axes = None, *, keepdims: bool = False)
     return _p_norm.run(x, ord, axis, keepdims)
 
 
-@composed
+@public
 def frobenius_norm(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The square root of the sum of squared magnitudes: `p_norm` of order 2."""
     return _frobenius_norm.run(x, 2, axis, keepdims)
 
 
-@composed
+@public
 def squared_l2_norm(x: Any) -> Any:
     """The sum of the squared magnitudes of all elements."""
     return _squared_l2_norm.run(x)

@@ -8,6 +8,8 @@ from phikit.meta.reduction import AVERAGE, EXTREME, TOTAL, TRUTH, ReductionRule,
 from phikit.ops.call import Caller
 from phikit.ops.registry import define, publish
 
+__all__ = ["all", "amax", "amin", "any", "max", "mean", "min", "nansum", "prod", "sum"]
+
 Axes = int | Sequence[int] | None
 
 _ARGUMENTS = """

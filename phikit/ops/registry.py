@@ -33,6 +33,12 @@ def publish(function: _Function, name: str, doc: str) -> _Function:
     return function
 
 
+def public(function: _Function) -> _Function:
+    """Make a function known as an op: to `explain`, by its name, and as a method."""
+    dispatch.functions[function.__name__] = function
+    return function
+
+
 @raised_by("register_kernel")
 def register_kernel(
     op: str,
@@ -46,6 +52,8 @@ def register_kernel(
 
     An elementwise kernel is called as `kernel(x, y, out)`, with the inputs broadcast to the shape
     of `out`. A reduction is called as `kernel(x, out)`, where `out` has size 1 in each reduced dim.
+    The kernel of a library op, such as matmul, is a function `kernel(*operands, **attributes)` of
+    NumPy or CuPy arrays that returns the results. Its layout is "strided".
 
     Args:
         op: The op's name, such as "add".
@@ -62,12 +70,20 @@ def register_kernel(
         raise ArgumentError(f"argument 'kernel' is {kernel!r}, expected a function")
     taken = None if dtypes is None else frozenset(as_dtypes(dtypes))
     name = getattr(kernel, "__name__", type(kernel).__name__)
-    planner = functools.partial(_plan_custom, backend, kernel)
+    planner: Callable[..., Any] = functools.partial(_plan_custom, backend, kernel)
+    if op in dispatch.ops and dispatch.ops[op].is_library:
+        if layout == "contiguous":
+            raise ArgumentError(f"argument 'layout' is 'contiguous', expected 'strided' for {op}")
+        planner = functools.partial(_as_it_is, kernel)
     return dispatch.add(Kernel(Key(op, backend, layout), name, planner, taken, is_custom=True))
 
 
 def _plan_custom(backend: str, kernel: Callable[..., None], call: Any) -> Any:
     return pkgutil.resolve_name(f"phikit.kernels.{backend}.custom:CustomProgram")(kernel, call)
+
+
+def _as_it_is(kernel: Callable[..., Any], namespace: Any) -> Callable[..., Any]:
+    return kernel
 
 
 COPY = define("copy", ("x",), infer_copy)

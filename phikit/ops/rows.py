@@ -3,11 +3,10 @@
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from phikit import dispatch
 from phikit.arrays.adopt import meta_of
 from phikit.dtypes import FLOAT64, as_dtype, kind_of, name_of
 from phikit.errors import ArgumentError, DTypeError, PhikitError, ShapeError
@@ -18,16 +17,8 @@ from phikit.ops.elementwise import maximum
 from phikit.ops.fuse import fused_op
 from phikit.ops.registry import COPY
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
 Array = Any
 """A `Tracer`, whose operators are added in ways that a type checker does not follow."""
-
-
-def composed(function: _Function) -> _Function:
-    """Make a function known as an op, to `explain` and as a method of traced arrays."""
-    dispatch.functions[function.__name__] = function
-    return function
 
 
 def traced(operands: int = 1) -> Callable[[Callable[..., Any]], Replaying]:

@@ -7,11 +7,14 @@ from phikit.meta.reduction import normalize_axes
 from phikit.meta.tensor import as_flag
 from phikit.ops.logic import isfinite, where
 from phikit.ops.reduction import Axes
-from phikit.ops.rows import Array, as_float, composed, traced
+from phikit.ops.registry import public
+from phikit.ops.rows import Array, as_float, traced
 from phikit.ops.transcendental import exp, log
 
+__all__ = ["log_softmax", "logsumexp", "softmax"]
 
-@composed
+
+@public
 def softmax(x: Any, dim: Axes = None, dtype: Any = None, *, axis: Axes = None) -> Any:
     """exp(x) over its sum along a dim. As in PyTorch, a row that is all -inf gives NaN.
 
@@ -31,7 +34,7 @@ def _softmax(x: Array, dim: Any, dtype: Any, axis: Any) -> Array:
     return weights * (1 / weights.sum(dims, keepdims=True))
 
 
-@composed
+@public
 def log_softmax(x: Any, dim: Axes = None, dtype: Any = None, *, axis: Axes = None) -> Any:
     """The log of `softmax`, which stays finite where that underflows.
 
@@ -50,7 +53,7 @@ def _log_softmax(x: Array, dim: Any, dtype: Any, axis: Any) -> Array:
     return shifted - log(exp(shifted).sum(dims, keepdims=True))
 
 
-@composed
+@public
 def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """log(sum(exp(x))), without overflow. A row that is empty or all -inf gives -inf.
 

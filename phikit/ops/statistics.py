@@ -13,11 +13,11 @@ from phikit.ops.algebra import sqrt
 from phikit.ops.fuse import fused_op
 from phikit.ops.logic import where
 from phikit.ops.reduction import Axes, max, min
+from phikit.ops.registry import public
 from phikit.ops.rows import (
     Array,
     as_float,
     as_real,
-    composed,
     count_of,
     moments_of,
     traced,
@@ -25,8 +25,10 @@ from phikit.ops.rows import (
     written_to,
 )
 
+__all__ = ["argmax", "argmin", "mean_all", "std", "var"]
 
-@composed
+
+@public
 def var(
     x: Any,
     axis: Axes = None,
@@ -51,7 +53,7 @@ def var(
     return result if out is None else written_to(out, result, "var")
 
 
-@composed
+@public
 def std(
     x: Any,
     axis: Axes = None,
@@ -80,7 +82,7 @@ def _std(x: Array, *options: Any) -> Array:
     return sqrt(_variance(x, *options))
 
 
-@composed
+@public
 def mean_all(x: Any) -> Any:
     """The mean of all elements, as `mean` gives it."""
     return _mean_all.run(x)
@@ -91,7 +93,7 @@ def _mean_all(x: Array) -> Array:
     return x.mean()
 
 
-@composed
+@public
 def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False, out: Any = None) -> Any:
     """The index, as int64, of the first largest element, or of the first NaN.
 
@@ -110,7 +112,7 @@ def _argmax(x: Array, axis: Any, keepdims: Any) -> Array:
     return _index_of(max, x, axis, keepdims)
 
 
-@composed
+@public
 def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False, out: Any = None) -> Any:
     """The index, as int64, of the first smallest element, or of the first NaN. See `argmax`."""
     result = _argmin.run(x, axis, keepdims)

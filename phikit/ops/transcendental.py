@@ -6,6 +6,32 @@ from typing import Any
 from phikit.meta.pointwise import FLOAT, FLOAT_OR_COMPLEX
 from phikit.ops.pointwise import caller_of, of_one, published
 
+__all__ = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cos",
+    "cosh",
+    "digamma",
+    "erf",
+    "erfinv",
+    "exp",
+    "expm1",
+    "lgamma",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logit",
+    "sin",
+    "sinh",
+    "tan",
+    "tanh",
+]
+
 exp = of_one("exp", FLOAT_OR_COMPLEX, "e to the power x.")
 expm1 = of_one("expm1", FLOAT, "exp(x) - 1, precise near 0.")
 log = of_one("log", FLOAT_OR_COMPLEX, "The natural logarithm of x.")

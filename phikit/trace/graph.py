@@ -1,9 +1,10 @@
 """A traced function. A graph is a plain value, so equal ones share a plan."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from phikit.dtypes import DType
-from phikit.meta.tensor import Shape
+from phikit.meta.tensor import MetaTensor, Shape
 
 # The nodes that are not ops, and what their `detail` is.
 INPUT = "<input>"
@@ -17,6 +18,23 @@ DIMS = "<dims>"
 SLICE = "<slice>"
 """For each dim, the `range` that is taken, or None for all."""
 RESHAPE = "<reshape>"
+RESULT = "<result>"
+"""Which result it is of its argument, the call of a library op."""
+
+
+class LibraryCall(NamedTuple):
+    """The `detail` of a library op's node, which has no value of its own but only `RESULT`s."""
+
+    form: tuple[int | tuple[int, ...] | None, ...]
+    """For each operand, its index in the node's arguments, or several for a list, or None."""
+    attributes: tuple[tuple[str, Any], ...]
+    results: tuple[MetaTensor, ...]
+
+    def operands_from(self, arguments: Sequence[Any]) -> list[Any]:
+        def taken(at: Any) -> Any:
+            return [*map(taken, at)] if type(at) is tuple else None if at is None else arguments[at]
+
+        return [*map(taken, self.form)]
 
 
 class Node(NamedTuple):
@@ -26,7 +44,7 @@ class Node(NamedTuple):
     shape: Shape
     dtype: DType
     detail: Any = None
-    """For an op, its `Inference`."""
+    """For an op, its `Inference` or `LibraryCall`."""
 
 
 class Graph(NamedTuple):

@@ -12,8 +12,8 @@ from phikit.arrays.host import number_as_array
 from phikit.dispatch import Op
 from phikit.dtypes import BOOL, NUMBERS, DType, compute_dtype
 from phikit.errors import TraceError
-from phikit.meta import MetaTensor
-from phikit.trace.graph import INPUT, LITERAL, Graph, Node
+from phikit.meta import Checked, MetaTensor
+from phikit.trace.graph import INPUT, LITERAL, RESULT, Graph, LibraryCall, Node
 from phikit.trace.numbers import TracedNumber, pinned
 from phikit.trace.tracer import Tracer
 
@@ -80,6 +80,24 @@ class Recorder:
         result = inference.result
         return self.tracer_of(
             Node(op.name, tuple(arguments), result.shape, result.dtype, inference)
+        )
+
+    def call(self, op: Op, operands: Sequence[Any], checked: Checked) -> Any:
+        """Record a library op, of whose operands only those that are lists of arrays are lists."""
+        arguments: list[int] = []
+
+        def place(operand: Any) -> Any:
+            if operand is None or type(operand) is list:
+                return None if operand is None else tuple(map(place, operand))
+            arguments.append(self.position_of(operand, meta_of(operand, "constant").dtype))
+            return len(arguments) - 1
+
+        form = tuple(map(place, operands))
+        detail = LibraryCall(form, tuple(checked.attributes.items()), tuple(checked.listed))
+        call = self._add(Node(op.name, tuple(arguments), (), BOOL, detail))
+        return checked.packed(
+            self.tracer_of(Node(RESULT, (call,), result.shape, result.dtype, index))
+            for index, result in enumerate(detail.results)
         )
 
     def value_of(self, tracer: Tracer) -> Any:

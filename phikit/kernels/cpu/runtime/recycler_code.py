@@ -1,5 +1,6 @@
 """The `malloc` and `free` of the memory handler that `recycler` describes."""
 
+from phikit.arrays.host import RECYCLED_FROM
 from phikit.kernels.cpu.runtime.recycler import (
     FREE,
     KEPT_BYTES,
@@ -30,7 +31,7 @@ def take(context: int, size: int) -> int:
 
 def keep(context: int, block: int, size: int) -> int:
     """Keep a block, and free the oldest ones to make room. With no block, free them all."""
-    if block and size > MAX_BYTES:
+    if block and not RECYCLED_FROM <= size <= MAX_BYTES:
         return call_address(read(context, FREE), 0, block, size)
     while exchange(context, LOCK, 1):
         pass

@@ -1,0 +1,3 @@
+"""Convolutions and pooling of regions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Ops that make arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Mixture-of-experts dispatch and combine."""
+
+__all__: list[str] = []

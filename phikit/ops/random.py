@@ -1,0 +1,3 @@
+"""Ops that draw random values."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Ops that rearrange elements into new arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Sorting, searching and scans."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Optimizers and loss scaling."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Ops that give another view of the same elements."""
+
+__all__: list[str] = []
