@@ -61,8 +61,10 @@ def _write_atomically(path: Path, content: bytes) -> None:
 @functools.cache
 def _environment() -> bytes:
     """A digest of all the code that goes into a kernel, found without importing Numba."""
-    sources = [_PACKAGE / "dtypes.py", *sorted(_PACKAGE.glob("kernels/**/*.py"))]
-    sources += sorted(_PACKAGE.glob("arrays/*.py"))
+    sources = [_PACKAGE / name for name in ("dtypes.py", "arrays/host.py", "arrays/operand.py")]
+    # What the library kernels fuse is in each kernel's own key.
+    kernels = _PACKAGE.glob("kernels/**/*.py")
+    sources += sorted(path for path in kernels if path.parent.name != "library")
     for library in ("numba", "llvmlite"):
         spec = util.find_spec(library)
         assert spec is not None and spec.origin is not None
