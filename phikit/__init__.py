@@ -37,6 +37,8 @@ from phikit.ops.user_elementwise import elementwise
 from phikit.ops.user_reduction import reduction
 from phikit.ops.views import *
 from phikit.settings import flags, get_num_threads, set_num_threads
+from phikit.spmd.mesh import Mesh
+from phikit.spmd.tensor import shard
 
 __version__ = "0.1.0"
 

@@ -67,3 +67,7 @@ class MissingKernelError(PhikitError, NotImplementedError):
 
 class TraceError(PhikitError, TypeError):
     """A function does something that cannot be recorded and turned into kernels."""
+
+
+class ShardingError(PhikitError, ValueError):
+    """A sharding does not fit its tensor or mesh, or needs communication that is forbidden."""
