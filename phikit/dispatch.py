@@ -4,13 +4,15 @@ import functools
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from phikit.dtypes import DType, name_of
 from phikit.errors import ArgumentError, MissingKernelError
 
 BACKENDS = ("cpu", "cuda")
 LAYOUTS = ("contiguous", "strided")
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _resolve = functools.cache(pkgutil.resolve_name)
 
@@ -75,6 +77,11 @@ class _Functions:
         if name not in functions:
             raise AttributeError(f"phikit has no op '{name}'")
         return functions[name]
+
+    def offer(self, function: _Function) -> _Function:
+        """Decorates a function that is no op, but that lower layers call."""
+        setattr(self, function.__name__, function)
+        return function
 
 
 by_name = _Functions()

@@ -24,6 +24,7 @@ from phikit.meta import MetaTensor
 from phikit.ops.plan import Plan, fit_output, make_plan, plain
 from phikit.ops.registry import COPY
 from phikit.settings import current_flags
+from phikit.trace.containers import interceptor_among
 from phikit.trace.numbers import pinned
 from phikit.trace.recorder import recorder_among
 
@@ -105,6 +106,8 @@ class Caller(Replaying):
                     raise TraceError("argument 'out' is given, expected the result to be returned")
                 return recorder.apply(op, given, attributes)
             if not observe:
+                if (interceptor := interceptor_among(arguments[: count + 1])) is not None:
+                    return interceptor.intercept(self.run, arguments)
                 return _infer(op, given, attributes, out)
         if recorder_among(attributes):  # An axis of a traced function, on an array that is not.
             attributes = pinned(attributes)

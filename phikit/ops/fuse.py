@@ -27,7 +27,13 @@ from phikit.ops.call import (
 )
 from phikit.ops.fused_plan import FusedPlan, plan_graph
 from phikit.settings import current_flags
-from phikit.trace.containers import Rebuild, is_array, taken_apart, with_arrays_as
+from phikit.trace.containers import (
+    Rebuild,
+    interceptor_among,
+    is_array,
+    taken_apart,
+    with_arrays_as,
+)
 from phikit.trace.graph import Graph
 from phikit.trace.recorder import Recorder, Source, recorder_among
 from phikit.trace.watch import Watch, is_constant
@@ -35,6 +41,7 @@ from phikit.trace.watch import Watch, is_constant
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+@dispatch.by_name.offer
 def fuse(function: _Function) -> _Function:
     """Run a function of arrays as few kernels, most often one, with no temporaries between ops.
 
@@ -87,6 +94,13 @@ class _NewlyPinned(Exception):
         self.positions = positions
 
 
+class _Intercepted(Exception):
+    """An array that the function reads, and that is no argument, takes the call over."""
+
+    def __init__(self, interceptor: Any) -> None:
+        self.interceptor = interceptor
+
+
 class _FusedCaller(Replaying):
     """Calls of a function with one set of keywords, whose values follow the other arguments."""
 
@@ -107,6 +121,8 @@ class _FusedCaller(Replaying):
     def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
         if recorder := recorder_among(arguments):
             return self._apply(self._joined(recorder, arguments))
+        if not observer.get() and (interceptor := interceptor_among(arguments)) is not None:
+            return interceptor.intercept(self.run, arguments)
         while True:
             pinned = self.pinned
             try:
@@ -114,6 +130,8 @@ class _FusedCaller(Replaying):
             except _NewlyPinned as news:
                 self.start_afresh(pinned | news.positions)
                 fingerprint = None
+            except _Intercepted as news:
+                return news.interceptor.intercept(self.run, arguments)
 
     def _joined(self, recorder: Recorder, arguments: tuple[Any, ...]) -> list[Any]:
         """The arguments of a call from inside a traced function, with tracers for all arrays."""
@@ -188,6 +206,9 @@ class _FusedCaller(Replaying):
             returned = self._apply([stand_in(*each) for each in enumerate(arguments)])
         results, rebuild = taken_apart(returned)
         graph = recorder.graph_of(results)
+        interceptor = interceptor_among(source.constant for source in recorder.sources)
+        if interceptor is not None and not observer.get():
+            raise _Intercepted(interceptor)
         if not recorder.pinned <= pinned:
             raise _NewlyPinned(recorder.pinned)
         return _Trace(graph, recorder.sources, rebuild)

@@ -19,6 +19,7 @@ from phikit.ops.algebra import cast
 from phikit.ops.call import MAX_PLANS, frozen
 from phikit.ops.memory import recycling
 from phikit.ops.plan import check_fits, common_device, leader_of
+from phikit.trace.containers import interceptor_among
 from phikit.trace.numbers import pinned
 from phikit.trace.recorder import recorder_among
 
@@ -60,6 +61,8 @@ class LibraryCaller:
             if plan is None:
                 if recorder := recorder_among(arguments):
                     return self._record(recorder, operands, attributes)
+                if (interceptor := interceptor_among(operands)) is not None:
+                    return interceptor.intercept(self.run, arguments)
                 if len(self._plans) >= MAX_PLANS:
                     self._plans.clear()
                 plan = self._plans[key] = self._plan(operands, attributes)
@@ -143,7 +146,7 @@ def _kind_of(operand: Any, declared: str) -> Any:
     if kind is Number:
         return operand.python_type, None
     if isinstance(operand, MetaTensor):
-        return kind
+        return operand.shape, operand.dtype, kind
     if "[]" in declared and isinstance(operand, list | tuple):
         return list, *[_kind_of(each, declared.rstrip("[]?")) for each in operand]
     spec, _, _, library, *_ = adopt(operand, declared.rstrip("[]?"))

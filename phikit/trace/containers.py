@@ -1,6 +1,6 @@
 """Finds the arrays in what a traced function takes and returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,23 @@ def with_arrays_as(stand_in: Callable[[Any], Any], thing: Any) -> Any:
     if type(thing) in (tuple, list):
         return type(thing)(with_arrays_as(stand_in, each) for each in thing)
     return stand_in(thing) if is_array(thing) and not isinstance(thing, np.generic) else thing
+
+
+def interceptor_among(things: Iterable[Any]) -> Any:
+    """The first array that takes calls over, as a sharded one does, if there is one.
+
+    It is of a subclass of MetaTensor that has `intercept(function, arguments)`. A call returns what
+    that does, and `function(*arguments)` is the call itself, which can be traced.
+    """
+    for thing in things:
+        if issubclass(type(thing), MetaTensor):
+            if hasattr(type(thing), "intercept"):
+                return thing
+        elif type(thing) in (tuple, list, dict):
+            found = interceptor_among(thing.values() if type(thing) is dict else thing)
+            if found is not None:
+                return found
+    return None
 
 
 def taken_apart(returned: Any) -> tuple[list[Any], Rebuild | None]:
