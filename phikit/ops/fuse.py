@@ -36,6 +36,7 @@ from phikit.trace.containers import (
 )
 from phikit.trace.graph import Graph
 from phikit.trace.recorder import Recorder, Source, recorder_among
+from phikit.trace.scope import recording
 from phikit.trace.watch import Watch, is_constant
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -202,7 +203,7 @@ class _FusedCaller(Replaying):
                 recorder.pinned |= {index}
             return with_arrays_as(recorder.tracer_for, thing)
 
-        with observed_by(None):
+        with observed_by(None), recording(recorder):
             returned = self._apply([stand_in(*each) for each in enumerate(arguments)])
         results, rebuild = taken_apart(returned)
         graph = recorder.graph_of(results)
