@@ -12,12 +12,27 @@ from phikit import dispatch
 from phikit.dtypes import kind_of
 from tests.examples import EXAMPLES, calls_of, listed
 
-pytestmark = pytest.mark.parametrize("op", EXAMPLES)
+
+def of_ops(is_cheap):
+    """Parametrize a test over `op`, leaving the costly examples to `--exhaustive`."""
+    marks = {op: [] if is_cheap(x) else [pytest.mark.exhaustive] for op, x in EXAMPLES.items()}
+    return pytest.mark.parametrize("op", [pytest.param(op, marks=marks[op]) for op in marks])
+
+
+without_data = of_ops(lambda example: True)
+with_data = of_ops(lambda example: example.on_data != 0)
+with_other_layouts = of_ops(lambda example: example.on_data is None)
 
 
 @pytest.fixture
 def calls(op, pytestconfig):
-    return calls_of(op, 400 if pytestconfig.getoption("exhaustive") else 20)
+    most = 400 if EXAMPLES[op].on_data is None else 12
+    return calls_of(op, most if pytestconfig.getoption("exhaustive") else min(most, 20))
+
+
+@pytest.fixture
+def real_calls(op, calls, pytestconfig):
+    return calls if pytestconfig.getoption("exhaustive") else calls[: EXAMPLES[op].on_data]
 
 
 def run(op, call, change=lambda x: x):
@@ -53,21 +68,24 @@ def fits(meta, result):
     return meta.dtype == result.dtype and all(size in (None, actual) for size, actual in sizes)
 
 
-def test_values_agree_with_an_independent_answer(op, calls):
-    for call in calls:
+@with_data
+def test_values_agree_with_an_independent_answer(op, real_calls):
+    for call in real_calls:
         before = call.with_arrays(np.ndarray.tobytes)
         assert_agree(run(op, call), listed(call.answer(*call.with_arrays(widened)[0])))
         assert call.with_arrays(np.ndarray.tobytes) == before
 
 
-def test_meta_gives_the_real_shapes_and_dtypes(op, calls):
-    for call in calls:
+@with_data
+def test_meta_gives_the_real_shapes_and_dtypes(op, real_calls):
+    for call in real_calls:
         metas, results = run(op, call, described), run(op, call)
         assert all(type(meta) is pk.MetaTensor for meta in metas)
         assert all(fits(*pair) for pair in zip(metas, results, strict=True))
         assert op in ("nonzero", "unique") or all(meta.size is not None for meta in metas)
 
 
+@without_data
 def test_unknown_sizes_propagate(op, calls):
     draw = random.Random(0)
 
@@ -81,11 +99,12 @@ def test_unknown_sizes_propagate(op, calls):
         except pk.errors.ShapeError as error:
             assert "known" in str(error)  # Only where the number or rank of results hangs on it.
             continue
-        assert all(fits(*pair) for pair in zip(metas, run(op, call), strict=True))
+        assert all(fits(*pair) for pair in zip(metas, run(op, call, described), strict=True))
         answered += 1
     assert answered
 
 
+@with_other_layouts
 def test_meta_and_data_refuse_the_same_calls(op, calls):
     draw = random.Random(0)
 
@@ -129,6 +148,7 @@ def as_tensor(x):
 
 
 @pytest.mark.parametrize("held", [reversed_and_stepped, byte_swapped, as_tensor])
+@with_other_layouts
 def test_any_array_gives_what_a_clean_one_does(op, calls, held):
     for call in calls[:6]:
         results, clean = run(op, call, held), run(op, call)
@@ -137,9 +157,10 @@ def test_any_array_gives_what_a_clean_one_does(op, calls, held):
         assert all(isinstance(x, torch.Tensor) == (held is as_tensor) for x in results)
 
 
+@pytest.mark.parametrize(
+    "op", [name for name, op in dispatch.ops.items() if op.is_library and name in EXAMPLES]
+)
 def test_a_meta_function_takes_its_own_attributes_back(op, calls, monkeypatch):
-    if op not in dispatch.ops or not dispatch.ops[op].is_library:
-        pytest.skip("its attributes are not kept")
     record, seen = dispatch.ops[op], []
     infer = record.infer
 

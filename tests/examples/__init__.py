@@ -65,16 +65,21 @@ class Draw(random.Random):
 class Example(NamedTuple):
     draw: Callable
     dtypes: tuple
+    on_data: int | None
+    """None, unless the op compiles kernels. Then, how many calls run without `--exhaustive`."""
 
 
 EXAMPLES = {}
 
 
-def example(*dtypes):
-    """Decorates a function, named as its op, from a `Draw` to a `Call`. All ops take floats."""
+def example(*dtypes, op=None, on_data=None, floats=("float32", "float64", "bfloat16")):
+    """Decorates a function, named as its op, from a `Draw` to a `Call`.
+
+    An op that compiles kernels gives `on_data`, as small as may be: see `Example`.
+    """
 
     def add(function):
-        EXAMPLES[function.__name__] = Example(function, ("float32", "float64", "bfloat16", *dtypes))
+        EXAMPLES[op or function.__name__] = Example(function, (*floats, *dtypes), on_data)
         return function
 
     return add
