@@ -73,6 +73,9 @@ _table: dict[Key, tuple[Kernel, ...]] = {}
 
 
 class _Functions:
+    fuse: Callable[..., Any]
+    """It is no op, so it is not among the `functions`."""
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in functions:
             raise AttributeError(f"phikit has no op '{name}'")

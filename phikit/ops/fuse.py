@@ -72,6 +72,9 @@ def fuse(function: _Function) -> _Function:
     return fused  # type: ignore[return-value]
 
 
+dispatch.by_name.fuse = fuse
+
+
 def fused_op(name: str, function: Callable[..., Any], operands: int = 1) -> Replaying:
     """`run(*arguments)` is one of phikit's own functions, fused. These need no watching.
 
