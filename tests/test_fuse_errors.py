@@ -35,9 +35,6 @@ def add_to_a_viewed_value(x):
         (lambda x: operator.iadd(x.sum(0), x), TraceError, "which it cannot hold"),
         (lambda x: operator.iadd(x.astype(int), 0.5), TraceError, "which it cannot hold"),
         (lambda x: operator.setitem(x * 2, 0, 1), TraceError, "assigned to, .* pk.where"),
-        (lambda x: x[x > 0], ArgumentError, "index is of type Tracer"),
-        (lambda x: x.reshape(5, -1), ShapeError, "argument 'shape' .* expected 12 elements"),
-        (lambda x: x.squeeze(0), ShapeError, "argument 'axis' is 0, expected dims of size 1"),
         (lambda x: None, TraceError, "the function returned None"),
         (lambda x: (), TraceError, r"the function returned \(\)"),
         (lambda x: (x, (x, x)), TraceError, "the function returned"),
@@ -59,7 +56,10 @@ def test_an_error_names_the_function(body, error, message):
         (lambda x: x + pk.MetaTensor((4,), "int8"), TraceError, "^add: .* is not of this call"),
         (lambda x: sum(x * i for i in range(200)), TraceError, "more than 128 arrays and numbers"),
         (lambda x: functools.reduce(pk.add, [x] * 3000), TraceError, "more than 2048 steps"),
-        (lambda x: x.tolist(), AttributeError, "a traced array has no 'tolist'"),
+        (lambda x: x.tolist(), AttributeError, "a Tracer has no 'tolist'"),
+        (lambda x: x[x > 0], ArgumentError, "^getitem: index is of type Tracer"),
+        (lambda x: x.reshape(5, -1), ShapeError, "^reshape: .* expected 12 elements"),
+        (lambda x: x.squeeze(0), ShapeError, "^squeeze: .* is 0, expected dims of size 1"),
         (lambda x: x[3], IndexError, "index 3 is out of range for dim 0"),
     ],
 )
@@ -68,11 +68,10 @@ def test_an_error_of_one_step_names_that_step(body, error, message):
         pk.fuse(body)(X)
 
 
-def test_a_dim_of_unknown_size_is_not_sliced():
+def test_a_dim_of_unknown_size_may_be_sliced():
     x = pk.MetaTensor((None, 4), "int8")
     assert pk.fuse(lambda x: x[:, 1:].T)(x) == pk.MetaTensor((3, None), "int8")
-    with pytest.raises(ShapeError, match="dim 0 is indexed by 1, expected its size to be known"):
-        pk.fuse(lambda x: x[1])(x)
+    assert pk.fuse(lambda x: x[1] + x[2:])(x) == x
 
 
 def test_only_functions_are_fused():

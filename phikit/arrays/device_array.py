@@ -1,7 +1,7 @@
 """phikit's own GPU array, for those who have neither CuPy nor PyTorch."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,8 +9,11 @@ import numpy as np
 from phikit.arrays import dlpack, views
 from phikit.arrays.driver import DEFAULT_STREAM, LEGACY_STREAM, Driver, driver_for
 from phikit.arrays.operand import VECTOR_BYTES, Device, Library, Operand, Spec
+from phikit.dispatch import by_name
 from phikit.dtypes import DType, name_of
 from phikit.errors import DeviceError, ShapeError
+from phikit.meta.manners import Manners
+from phikit.meta.views import View
 
 _NO_STREAM = -1
 """How a DLPack consumer says that it will do the ordering itself."""
@@ -31,10 +34,10 @@ class Allocation:
             self._driver.free(self.pointer, DEFAULT_STREAM)
 
 
-class DeviceArray:
+class DeviceArray(Manners):
     """An array in GPU memory, from `pk.to_device` or from an op. `pk.to_host` gives its values.
 
-    Slicing and transposing make views. All work on it is ordered on CUDA's default stream, which,
+    It has an array's operators and views. Work on it is ordered on CUDA's default stream, which,
     unlike another library's stream, is sure to outlive it.
     """
 
@@ -75,28 +78,19 @@ class DeviceArray:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
-    def T(self) -> "DeviceArray":
-        return self.transpose()
+    def viewed(self, view: View) -> "DeviceArray | None":
+        """One result of a view op, unless that takes a copy."""
+        spec, offset = views.viewed(self._spec, view)
+        if spec is None:
+            return None
+        writable = self._writable and not view.repeats
+        return DeviceArray(spec, self._pointer + offset, self._owner, writable=writable)
 
-    def transpose(self, *axes: Any) -> "DeviceArray":
-        """A view with its dims in the order of `axes`, or reversed."""
-        return self._view(views.transposed(self._spec, axes), 0)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        by_name.assign(value, out=self[key])
 
-    def __getitem__(self, key: Any) -> "DeviceArray":
-        """A view, by integers, slices, `...` and None."""
-        return self._view(*views.indexed(self._spec, key))
-
-    def _view(self, spec: Spec, offset: int) -> "DeviceArray":
-        return DeviceArray(spec, self._pointer + offset, self._owner, writable=self._writable)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError(f"len: {self} is 0-d, expected at least one dim")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator["DeviceArray"]:
-        return (self[index] for index in range(len(self)))
+    def _update(self, op: Callable[..., Any], other: Any) -> "DeviceArray":
+        return op(self, other, out=self)
 
     def item(self) -> Any:
         """The only element, as a Python number. Waits for the GPU."""

@@ -18,6 +18,7 @@ from phikit.kernels.call import Call
 from phikit.kernels.expression import Builder
 from phikit.kernels.layout import memory_order
 from phikit.kernels.pipeline import Pipeline, Place, Stage
+from phikit.meta.views import View
 from phikit.trace.graph import DIMS, INDEX, INPUT, LITERAL, RESHAPE, SLICE, Graph, Node
 
 MAX_OPERANDS = 256
@@ -130,14 +131,14 @@ class _Partition:
     def _admit_view(self, position: int, node: Node, ready: int) -> int:
         (base,), shape = node.arguments, _shape_of(node)
         if node.op == DIMS and base not in self.views:
-            if base in self.owned:
+            if base in self.owned and not View(shape, node.detail).repeats:
                 self.owned[position] = tuple(
                     d if d is None else self.owned[base][d] for d in node.detail
                 )
             return ready
         buffer, spec, offset = self.views.get(base) or self._stored_view(base)
         if node.op == DIMS:
-            spec = views.with_dims(spec, node.detail)
+            spec = views.with_dims(spec, node.detail, shape)
         elif node.op == SLICE:
             spec, start = views.sliced(spec, node.detail)
             offset += start

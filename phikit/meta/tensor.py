@@ -2,20 +2,22 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from phikit.dtypes import DType, as_dtype, name_of
+from phikit.dtypes import BOOL, DType, as_dtype, name_of
 from phikit.errors import ArgumentError, ShapeError, raised_by
+from phikit.meta.manners import Manners
 
 Shape = tuple[int | None, ...]
 MAX_RANK = 64
 
 
-class MetaTensor:
+class MetaTensor(Manners):
     """A shape and a dtype. Every op takes these and computes nothing. None is an unknown size.
 
     >>> import phikit as pk
@@ -23,7 +25,9 @@ class MetaTensor:
     MetaTensor((None,), 'bfloat16')
     """
 
-    __slots__ = ("_dtype", "_shape")
+    __slots__ = ("_dtype", "_shape", "_truth")
+
+    _truth: bool
 
     @raised_by("MetaTensor")
     def __init__(self, shape: Iterable[int | None], dtype: Any) -> None:
@@ -48,6 +52,18 @@ class MetaTensor:
         tensor._shape, tensor._dtype = shape, dtype
         return tensor
 
+    @staticmethod
+    @raised_by("MetaTensor.like")
+    def like(array: Any) -> "MetaTensor":
+        """The shape and dtype of any library's array, or of a list or number."""
+        is_described = hasattr(array, "shape") and (
+            isinstance(dtype := getattr(array, "dtype", None), np.dtype)
+            or type(dtype).__module__ == "torch"
+        )
+        if not is_described:  # Only its protocols can tell, and they belong to a later layer.
+            array = pkgutil.resolve_name("phikit.arrays.adopt:meta_of")(array, "array")
+        return MetaTensor(array.shape, as_dtype(array.dtype, "array"))
+
     @property
     def shape(self) -> Shape:
         return self._shape
@@ -65,13 +81,46 @@ class MetaTensor:
         known = [size for size in self._shape if size is not None]
         return math.prod(known) if len(known) == self.ndim or 0 in known else None
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, MetaTensor):
-            return NotImplemented
-        return (self._shape, self._dtype) == (other._shape, other._dtype)
+    def __eq__(self, other: object) -> Any:
+        """The op `equal`. Of two MetaTensors, its truth value says if they describe the same."""
+        if type(self) in _DESCRIPTIONS and type(other) in _DESCRIPTIONS:
+            return self._compared(other, when_alike=True)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        if type(self) in _DESCRIPTIONS and type(other) in _DESCRIPTIONS:
+            return self._compared(other, when_alike=False)
+        return super().__ne__(other)
+
+    def _compared(self, other: Any, *, when_alike: bool) -> Any:
+        """A model's `labels == guesses` wants a shape. A dict wants a truth value, and no error."""
+        shape = self._shape
+        truth = when_alike == (shape == other._shape and self._dtype == other._dtype)
+        if shape != other._shape:
+            try:
+                shape = super().__eq__(other).shape
+            except ShapeError:
+                return truth
+        result = MetaTensor.trusted(shape, BOOL)
+        result._truth = truth
+        return result
 
     def __hash__(self) -> int:
-        return hash((self._shape, self._dtype))
+        return hash((self._shape, self._dtype)) if type(self) in _DESCRIPTIONS else id(self)
+
+    def __bool__(self) -> bool:
+        truth = getattr(self, "_truth", None)
+        return self.item() if truth is None else truth
+
+    def item(self) -> Any:
+        raise ArgumentError(f"the value of {self!r} was asked for, expected an array with data")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(MetaTensor.item(self))
+
+    def _update(self, op: Callable[..., Any], other: Any) -> Any:
+        result = op(self, other)
+        return op(self, other, out=self) if type(self) is type(result) is MetaTensor else result
 
     def __repr__(self) -> str:
         return f"MetaTensor({self._shape}, {name_of(self._dtype)!r})"
@@ -89,6 +138,10 @@ class Number(MetaTensor):
     def __init__(self, python_type: type) -> None:
         self._shape, self._dtype = (), as_dtype(python_type)
         self.python_type = python_type
+
+
+_DESCRIPTIONS = (MetaTensor, Number)
+"""These are values. A subclass stands for one particular array, and is hashed as itself."""
 
 
 def as_axis(axis: Any) -> int:

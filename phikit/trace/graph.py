@@ -14,7 +14,10 @@ LITERAL = "<literal>"
 INDEX = "<index>"
 """A weight for each dim. An element is the weighted sum of its own coordinates."""
 DIMS = "<dims>"
-"""For each dim, the argument's dim that it is, or None for a new one of size 1."""
+"""For each dim, the argument's dim that it is, or None for a new one along which values repeat.
+
+The argument's other dims have size 1.
+"""
 SLICE = "<slice>"
 """For each dim, the `range` that is taken, or None for all."""
 RESHAPE = "<reshape>"
