@@ -320,7 +320,7 @@ def _selected(x: MetaTensor, entries: Iterable[_Entry]) -> tuple[View, tuple[Any
 
 def _spanned(span: Span, size: int | None) -> tuple[Span, range | None]:
     """A span clamped to a dim, and its range, or None if that is all of the dim."""
-    whole = range_at_most(size)
+    whole = range(_at_most(size))
     part = whole[span.start : span.stop : span.step]
     if part == whole:
         return _WHOLE, None
