@@ -77,7 +77,10 @@ def _length(x: Array, dims: tuple[int, ...]) -> Array:
     plain, form = (x * x).sum(dims, keepdims=True), FLOAT_FORMATS[name_of(x.dtype)]
     if form.exponent_bits < FLOAT_FORMATS["float32"].exponent_bits:
         return sqrt(plain)  # These are computed in float32, which holds all their squares.
-    scale = 2.0 ** ((form.bias + 1) * 3 // 4)
-    huge, tiny = (squared(x * factor).sum(dims, keepdims=True) for factor in (1 / scale, scale))
-    small = where(plain < 1 / scale, sqrt(tiny) * (1 / scale), sqrt(plain))
-    return where(plain < math.inf, small, sqrt(huge) * scale)
+    reach = form.bias + 1
+    up, down = 2.0 ** (reach * 3 // 4), 2.0 ** -(reach // 2 + 1)
+    # A product that underflows is slow. The floor is lost beside any sum for which `huge` is used.
+    floor = 2.0 ** -(reach * 3 // 8)
+    huge, tiny = (squared(y).sum(dims, keepdims=True) for y in (x * down + floor, x * up))
+    small = where(plain < 1 / up, sqrt(tiny) * (1 / up), sqrt(plain))
+    return where(plain < math.inf, small, sqrt(huge) * (1 / down))
