@@ -64,13 +64,15 @@ def _round_to_odd(x: Lanes) -> Lanes:
     if x.dtype == FLOAT32 or x.dtype.itemsize < 4:
         return x.convert(FLOAT32)
     if x.dtype in (INT64, UINT64):
-        # One bit stands in for the last 11, which a float64 may have no room for.
-        x = where(abs(x).bits() >> 53 != 0, (x | ((x & 2047) + 2047)) & ~2047, x)
-    x = x.convert(FLOAT64)
-    nearest = x.convert(FLOAT32)
-    back = nearest.convert(FLOAT64)
-    towards_zero = nearest.bits() - (abs(back) > abs(x)).convert(nearest.bits().dtype)
-    return where(back != x, (towards_zero | 1).view(FLOAT32), nearest)
+        x = where(abs(x).bits() >> 53 != 0, _sticky(x, 11), x)  # A float64 has no room for those.
+    # The 13 bits that stay fit in a float32 even where it, like a bfloat16, is subnormal.
+    return _sticky(x.convert(FLOAT64).view(INT64), 52 - 13).view(FLOAT64).convert(FLOAT32)
+
+
+def _sticky(x: Lanes, bits: int) -> Lanes:
+    """Clear the last `bits`, and set the one above them if any was set."""
+    mask = 2**bits - 1
+    return (x | ((x & mask) + mask)) & ~mask
 
 
 def _widen(x: Lanes) -> Lanes:
