@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from phikit.dtypes import BOOL
+from phikit.dtypes import BOOL, FLOAT32, INT64
 from phikit.kernels.cpu import nests, patches
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.nests import Addresses
@@ -27,6 +27,8 @@ Strides = tuple[Addresses, Addresses, Addresses]
 """Across, along the walk, and along the short dim."""
 
 PREFETCH_BYTES = 2 << 10
+CLOSE_ROWS_PREFETCH_BYTES = 8 << 10
+"""Further, as the loop passes over the same rows once for each patch of columns."""
 
 
 def build(variant: Reduction, processor: Processor) -> Callable[[int, int, int, int], int]:
@@ -251,9 +253,12 @@ def _prefetch(
             target.prefetch(address + PREFETCH_BYTES + line)
     elif across.step == 1 and across.size >= SHORT:
         with target.builder.if_then((walk.stride <= PREFETCH_BYTES // 2).value):
-            for row in range(2 * walk.size, 3 * walk.size):
+            # In floats, since LLVM does not move an integer division out of the loop.
+            spacing = (abs(walk.stride) + 1).convert(FLOAT32)
+            ahead = (CLOSE_ROWS_PREFETCH_BYTES / spacing).convert(INT64)
+            for row in range(walk.size):
                 for line in range(0, across.size * itemsize, LINE_BYTES):
-                    target.prefetch(address + walk.stride * row + line)
+                    target.prefetch(address + walk.stride * (ahead + row) + line)
 
 
 def _load_burst(
