@@ -26,6 +26,7 @@ _EXPECTED = {
     "biu": "an integer dtype or bool",
     "iufc": "a dtype other than bool",
     "iuf": "an integer or float dtype",
+    "f": "a float dtype",
 }
 
 
