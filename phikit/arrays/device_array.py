@@ -175,5 +175,8 @@ class DeviceArrays(Library):
 
         return allocate
 
+    def laid_over(self, block: Operand, spec: Spec) -> Any:
+        return DeviceArray(spec, block.pointer, block.array)
+
 
 DEVICE_ARRAYS = DeviceArrays()

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -30,6 +31,12 @@ def view_of(spec: Spec, owner: Operand, *, writable: bool) -> np.ndarray:
     view = np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
     view.flags.writeable = writable
     return view
+
+
+@functools.cache
+def all_memory() -> memoryview:
+    """The address space from address 1 on, read-only. A buffer cannot start at null."""
+    return memoryview((ctypes.c_char * (sys.maxsize - 1)).from_address(1)).toreadonly()
 
 
 def number_as_array(number: complex, dtype: DType, argument: str) -> np.ndarray:
@@ -76,7 +83,7 @@ class NumPy(DirectLibrary):
         return result if result.ndim else result[()]
 
     def take_over(self, array: Any) -> Any:
-        return self.present(array)
+        return array if array.ndim else array[()]
 
 
 class Values(NumPy):

@@ -36,5 +36,9 @@ class Numba(Library):
 
         return allocate
 
+    def laid_over(self, block: Operand, spec: Spec) -> Any:
+        layout, owner = (spec.shape, spec.strides, spec.dtype), block.array
+        return type(owner)(*layout, stream=owner.stream, gpu_data=owner.gpu_data)
+
 
 NUMBA = Numba()

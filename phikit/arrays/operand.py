@@ -106,8 +106,12 @@ class Library(ABC):
         return result
 
     def take_over(self, array: Any) -> Any:
-        """What the user gets for a new NumPy or CuPy array. It is not copied."""
+        """What the user gets for a new NumPy array. It is not copied."""
         return array
+
+    def laid_over(self, block: Operand, spec: Spec) -> Any:
+        """An array like `spec` that starts where these bytes from `allocator` do, on a GPU."""
+        raise NotImplementedError
 
     def mark_written(self, array: Any) -> None:  # noqa: B027
         """Tell the library that a kernel wrote into the user's array."""
@@ -135,6 +139,10 @@ class DirectLibrary(Library):
     @abstractmethod
     def factory(self, spec: Spec) -> Callable[[], Any]:
         """The quickest way to what `allocator` makes."""
+
+    def viewer(self, spec: Spec) -> Callable[[Any], Any] | None:
+        """A quick way to a NumPy view of such an array, valid while the caller holds that."""
+        return None
 
     def guard(self, array: Any, *, is_output: bool) -> Callable[[Any], bool] | None:
         """What is left to check, and to do, for each array of the same kind and layout."""

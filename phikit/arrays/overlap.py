@@ -15,6 +15,12 @@ def may_overlap_itself(spec: Spec) -> bool:
     return False
 
 
+def is_gapless(spec: Spec) -> bool:
+    """Whether the elements fill one stretch of memory that starts at the pointer."""
+    nbytes = spec.size * spec.dtype.itemsize
+    return spec.byte_range() == (0, nbytes) and not may_overlap_itself(spec)
+
+
 def may_overlap(x: Operand, y: Operand) -> bool:
     """Whether the stretches of memory that the two span have a byte in common."""
     (x_low, x_high), (y_low, y_high) = x.spec.byte_range(), y.spec.byte_range()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from phikit.arrays.host import all_memory
 from phikit.arrays.operand import (
     CPU,
     VECTOR_BYTES,
@@ -19,12 +20,16 @@ from phikit.arrays.operand import (
     Spec,
     TensorLayout,
 )
-from phikit.dtypes import as_dtype, name_of
+from phikit.dtypes import DType, as_dtype, name_of
 from phikit.errors import ArgumentError, DeviceError
 
 _HUGE_PAGES_FROM = 4 << 20
 _IMPLEMENTATION_WORDS = 26
 """The size that PyTorch holds its TensorImpl to."""
+_STORAGE_BYTES = 88
+"""Of its StorageImpl, at the least."""
+_ADDED_TO_NUMPY = 2
+"""The `isbuiltin` of the dtypes of ml_dtypes."""
 _libc = ctypes.CDLL(None)
 
 
@@ -44,7 +49,7 @@ class PyTorch(DirectLibrary):
 
     def factory(self, spec: Spec) -> Callable[[], Any]:
         strides = tuple([stride // spec.dtype.itemsize for stride in spec.strides])
-        dtype = getattr(torch, name_of(spec.dtype))
+        dtype = _torch_dtype(spec.dtype)
         if spec.device != CPU:
             device = torch.device(str(spec.device))
             return functools.partial(
@@ -65,13 +70,27 @@ class PyTorch(DirectLibrary):
 
         return allocate
 
+    def viewer(self, spec: Spec) -> Callable[[Any], Any] | None:
+        # `tensor.numpy()` is slower, lacks dtypes, and stops the tensor from ever being resized.
+        if not (spec.is_plain and spec.size):
+            return None
+        view = functools.partial(np.ndarray, spec.shape, spec.dtype, all_memory())
+        strides = spec.strides
+        return lambda tensor: view(tensor.data_ptr() - 1, strides)
+
     def take_over(self, array: Any) -> Any:
-        if not isinstance(array, np.ndarray | np.generic):
-            return torch.from_dlpack(array)
-        if array.dtype.type.__module__ == "numpy":
-            return torch.from_numpy(np.asarray(array))
-        bits = np.asarray(array).view(f"i{array.itemsize}")
-        return torch.from_numpy(bits).view(getattr(torch, name_of(array.dtype)))
+        if type(array) is not np.ndarray or not array.flags.writeable:
+            array = np.array(array)
+        try:
+            tensor = _from_numpy(array)
+        except ValueError:  # It has negative strides.
+            tensor = _from_numpy(array.copy())
+        return _resizable()(tensor)
+
+    def laid_over(self, block: Operand, spec: Spec) -> Any:
+        strides = [stride // spec.dtype.itemsize for stride in spec.strides]
+        tensor = block.array.new_empty(0, dtype=_torch_dtype(spec.dtype))
+        return tensor.set_(block.array.untyped_storage(), 0, spec.shape, strides)
 
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)
@@ -102,6 +121,45 @@ class PyTorch(DirectLibrary):
             return True
 
         return admit if is_output or array.requires_grad else None
+
+
+def _torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, name_of(dtype))
+
+
+def _from_numpy(array: np.ndarray) -> Any:
+    if array.dtype.isbuiltin != _ADDED_TO_NUMPY:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_torch_dtype(array.dtype))
+
+
+@functools.cache
+def _resizable() -> Callable[[Any], Any]:
+    """What makes an ordinary tensor of one from `from_numpy`, which cannot grow or be an `out`.
+
+    Its storage lacks only a flag and an allocator. They are found by looking at known storages,
+    and if they are not where they are expected, the tensor is copied instead.
+    """
+    address_of, own = torch._C._storage_address, torch.empty(1, device="cpu")
+    before = ctypes.string_at(address_of(own), _STORAGE_BYTES)
+    own.numpy()  # Which clears the flag.
+    after = ctypes.string_at(address_of(own), _STORAGE_BYTES)
+    changed = [at for at in range(_STORAGE_BYTES) if before[at] != after[at]]
+    if len(changed) != 1 or (before[changed[0]], after[changed[0]]) != (1, 0):
+        return torch.clone
+    # Other flags follow, and then the allocator in the next word.
+    start, stop = changed[0], changed[0] // 8 * 8 + 16
+    model, foreign = before[start:stop], torch.from_numpy(np.empty(1))
+    if any(ctypes.string_at(address_of(foreign) + start, len(model))) or not any(model[-8:]):
+        return torch.clone
+    cells = memoryview(all_memory().obj).cast("B")
+
+    def mend(tensor: Any) -> Any:
+        at = address_of(tensor) - 1
+        cells[at + start : at + stop] = model
+        return tensor
+
+    return mend
 
 
 def _word_holding(values: dict[int, int], words: int) -> Any:

@@ -14,7 +14,7 @@ from phikit import dispatch
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.driver import driver_for
-from phikit.arrays.operand import CPU, Operand, Spec, dense_strides
+from phikit.arrays.operand import CPU, Device, Operand, Spec, dense_strides
 from phikit.arrays.overlap import may_overlap
 from phikit.dispatch import Op
 from phikit.dtypes import NUMBERS, DType
@@ -55,6 +55,9 @@ class Replaying(ABC):
     has been told of and hands the others back.
     """
 
+    patience = 1
+    """How many repeats that takes. It loads LLVM, which a library op has no other need of."""
+
     def __init__(self, name: str, pinned: Iterable[int]) -> None:
         self.name = name
         self.start_afresh(pinned)
@@ -62,7 +65,11 @@ class Replaying(ABC):
     def start_afresh(self, pinned: Iterable[int]) -> None:
         self.pinned = frozenset(pinned)
         """The positions at which a number counts by its value, and not only by its type."""
+        self.replays: dict[bytes | None, tuple[Callable[[Any], Any], int, Any]] = {}
+        """Calls that need Python, but no checks. By fingerprint: a function of the first so many
+        arguments, and the objects whose addresses the fingerprint has."""
         self._seen: set[int] = set()
+        self._repeats = 0
         self.run: Callable[..., Any] = functools.partial(self._call, None)
 
     @abstractmethod
@@ -70,6 +77,8 @@ class Replaying(ABC):
 
     def _call(self, fingerprint: bytes | None, *arguments: Any) -> Any:
         try:
+            if replay := self.replays.get(fingerprint):
+                return replay[0](arguments[: replay[1]])
             return self.interpret(fingerprint, arguments)
         except PhikitError as error:
             self.blame(error)
@@ -85,7 +94,8 @@ class Replaying(ABC):
                 self._seen.clear()
             self._seen.add(id(plan))
             return False
-        if isinstance(self.run, functools.partial):
+        self._repeats += 1
+        if self._repeats >= self.patience and isinstance(self.run, functools.partial):
             self.run = shortcuts().entry_point(self._call, self.pinned, (current_flags, observer))
         return True
 
@@ -171,15 +181,25 @@ def launch(program: Program, inputs: Sequence[Operand], outputs: Sequence[Operan
     if device == CPU:
         program.run([*inputs, *outputs], stream)
         return
-    # The kernel waits for each producer, and each producer for the kernel before it can
-    # overwrite or free an input. All of it happens on the device: the host never waits.
-    driver = driver_for(device.ordinal)
+    run_in_order(lambda: program.run([*inputs, *outputs], stream), inputs, device, stream)
+
+
+def run_in_order(
+    queue: Callable[[], Any], inputs: Sequence[Operand], device: Device, stream: int
+) -> Any:
+    """Call what queues work on a GPU's stream, and return its result.
+
+    The work waits for each producer, and each producer for the work before it can overwrite or free
+    an input. All of it happens on the device: the host never waits.
+    """
     producers = {x.stream for x in inputs if x.spec.device == device} - {stream}
     for producer in producers:
-        driver.wait(stream, producer)
-    program.run([*inputs, *outputs], stream)
-    for producer in producers:
-        driver.wait(producer, stream)
+        driver_for(device.ordinal).wait(stream, producer)
+    try:
+        return queue()
+    finally:
+        for producer in producers:
+            driver_for(device.ordinal).wait(producer, stream)
 
 
 def _writes_safely(plan: Plan, operands: Sequence[Operand], output: Operand) -> bool:
@@ -211,11 +231,11 @@ def frozen(attribute: Any) -> Any:
     kind = type(attribute)
     if attribute is None or kind is int or kind is str:
         return attribute
-    if kind is bool:
+    if kind is bool or (kind is float and attribute and attribute == attribute):
         return kind, attribute
-    if isinstance(attribute, tuple | list):
+    if isinstance(attribute, (tuple, list)):
         return kind, *map(frozen, attribute)
-    if isinstance(attribute, str | type | np.dtype | np.integer) or callable(attribute):
+    if isinstance(attribute, (str, type, np.dtype, np.integer)) or callable(attribute):
         return kind, attribute
     if hasattr(kind, "tolist"):  # An array's repr leaves out digits and elements.
         return kind, attribute.shape, attribute.dtype, frozen(attribute.tolist())

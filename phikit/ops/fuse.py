@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from phikit.arrays import host
 from phikit.arrays.adopt import meta_of
 from phikit.arrays.operand import CPU, Operand, Spec
 from phikit.dtypes import NUMBERS, as_dtype
-from phikit.errors import ArgumentError, PhikitError
+from phikit.errors import ArgumentError, PhikitError, ShapeError
 from phikit.meta import MetaTensor
 from phikit.ops.call import (
     MAX_PLANS,
@@ -25,7 +26,8 @@ from phikit.ops.call import (
     observer,
     shortcuts,
 )
-from phikit.ops.fused_plan import FusedPlan, plan_graph
+from phikit.ops.fused_plan import FusedPlan, follows_inputs, plan_graph
+from phikit.ops.schedule import Schedule
 from phikit.settings import current_flags
 from phikit.trace.containers import (
     Rebuild,
@@ -34,9 +36,10 @@ from phikit.trace.containers import (
     taken_apart,
     with_arrays_as,
 )
-from phikit.trace.graph import Graph
+from phikit.trace.graph import INPUT, Graph
 from phikit.trace.recorder import Recorder, Source, recorder_among
 from phikit.trace.scope import recording
+from phikit.trace.sizing import SizingRecorder
 from phikit.trace.watch import Watch, is_constant
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -84,11 +87,31 @@ def fused_op(name: str, function: Callable[..., Any], operands: int = 1) -> Repl
     return _FusedOp(name, function, operands)
 
 
+@dispatch.by_name.offer
+def graph_runner(graph: Graph, name: str = "fuse") -> Callable[..., list[Any]]:
+    """A function from the arrays for a graph's inputs to the list of its results.
+
+    They have the shapes of their nodes, and a number is a NumPy scalar, as from `operand_in`.
+    """
+    caller = _GraphCaller(name, graph)
+    return lambda *operands: caller.run(*operands)
+
+
+_kept_runner = functools.lru_cache(maxsize=256)(graph_runner)
+
+
+@dispatch.by_name.offer
+def run_graph(graph: Graph, operands: Sequence[Any], name: str = "fuse") -> list[Any]:
+    """One call of `graph_runner`. Keeping that is quicker, as a graph takes long to hash."""
+    return _kept_runner(graph, name)(*operands)
+
+
 class _Trace(NamedTuple):
     graph: Graph
     sources: Sequence[Source]
     rebuild: Rebuild | None
     """Puts several results into the kind of container that the function returned."""
+    is_repeatable: bool = True
 
 
 class _NewlyPinned(Exception):
@@ -113,7 +136,7 @@ class _FusedCaller(Replaying):
     ) -> None:
         super().__init__(getattr(function, "__name__", "fuse"), ())
         self.function, self.keywords, self.is_blind = function, keywords, is_blind
-        self._known: dict[Any, tuple[_Trace, FusedPlan]] = {}
+        self._known: dict[Any, tuple[_Trace, FusedPlan | Schedule]] = {}
 
     def blame(self, error: PhikitError) -> None:
         # In a user's function the op at fault says more, and the traceback has the line.
@@ -159,20 +182,26 @@ class _FusedCaller(Replaying):
         is_repeatable = not self.is_blind and all(map(_is_settled, others))
         key = _key_of(arguments, adopted, pinned) if is_repeatable else None
         trace, plan = known = self._known.get(key) or self._plan(arguments, adopted, pinned)
-        if is_repeatable:
+        if is_repeatable := is_repeatable and trace.is_repeatable:
             if len(self._known) >= MAX_PLANS:
                 self._known.clear()
             self._known[key] = known
         if observe:
             return observe(plan)
+        # Another thread may have pinned a number since the fingerprint was taken.
+        is_repeatable = is_repeatable and pinned is self.pinned
+        if isinstance(plan, Schedule):
+            run = self._runner(trace, plan, arguments)
+            if is_repeatable and plan.job.device == CPU and self.note(plan) and fingerprint:
+                self._remember(fingerprint, run, arguments, arrays)
+            return run(arguments)
 
         operands = [self._operand(source, arguments, adopted) for source in trace.sources]
         stream = operands[plan.leader].stream
         outputs = [allocate(stream) for allocate in plan.allocators]
         if plan.program is not None:
             launch(plan.program, operands, outputs)
-        # Another thread may have pinned a number since the fingerprint was taken.
-        if is_repeatable and pinned is self.pinned and outputs[0].spec.device == CPU:
+        if is_repeatable and outputs[0].spec.device == CPU:
             if fingerprint:
                 sources, rebuild = trace.sources, trace.rebuild
                 shortcuts().remember_fused(fingerprint, plan, arguments, sources, operands, rebuild)
@@ -180,23 +209,45 @@ class _FusedCaller(Replaying):
         results = [plan.library.present(output.array) for output in outputs]
         return trace.rebuild(results) if trace.rebuild else results[0]
 
+    def _runner(
+        self, trace: _Trace, plan: Schedule, arguments: tuple[Any, ...]
+    ) -> Callable[[Sequence[Any]], Any]:
+        run, rebuild = plan.run, trace.rebuild or _only
+        named = [
+            (each.operand_in, self._name_of(each.position, arguments)) for each in trace.sources
+        ]
+        return lambda given: rebuild(run([operand_in(given, name) for operand_in, name in named]))
+
+    def _remember(
+        self, fingerprint: bytes, run: Any, arguments: tuple[Any, ...], arrays: Container[int]
+    ) -> None:
+        if held := shortcuts().named_in_full(arguments, arrays):
+            if len(self.replays) >= MAX_PLANS:
+                self.replays.clear()
+            self.replays[fingerprint] = run, len(arguments), held
+
     def _plan(
         self, arguments: tuple[Any, ...], adopted: dict[int, Operand], pinned: frozenset[int]
-    ) -> tuple[_Trace, FusedPlan]:
+    ) -> tuple[_Trace, FusedPlan | Schedule]:
         metas = {
             i: MetaTensor.trusted(x.spec.shape, as_dtype(x.spec.dtype)) for i, x in adopted.items()
         }
-        trace = self._trace(arguments, metas, pinned)
+        recorder = Recorder() if observer.get() else SizingRecorder(arguments)
+        trace = self._trace(recorder, arguments, metas, pinned)
         names = tuple(self._name_of(source.position, arguments) for source in trace.sources)
         inputs = tuple(_kind_of(source, adopted) for source in trace.sources)
-        follows_inputs = not current_flags.get().force_stride_compute_contig_out
-        return trace, plan_graph(self.name, trace.graph, names, inputs, follows_inputs)
+        if trace.graph.has_library_ops:
+            types = [_type_of(source, arguments) for source in trace.sources]
+            return trace, Schedule(self.name, trace.graph, names, types, inputs)
+        return trace, plan_graph(self.name, trace.graph, names, inputs, follows_inputs())
 
     def _trace(
-        self, arguments: tuple[Any, ...], arrays: dict[int, MetaTensor], pinned: frozenset[int]
+        self,
+        recorder: Recorder,
+        arguments: tuple[Any, ...],
+        arrays: dict[int, MetaTensor],
+        pinned: frozenset[int],
     ) -> _Trace:
-        recorder = Recorder()
-
         def stand_in(index: int, thing: Any) -> Any:
             if index in arrays:
                 return recorder.array_argument(index, arrays[index], thing)
@@ -215,6 +266,9 @@ class _FusedCaller(Replaying):
             raise _Intercepted(interceptor)
         if not recorder.pinned <= pinned:
             raise _NewlyPinned(recorder.pinned)
+        if isinstance(recorder, SizingRecorder) and recorder.arrays:
+            graph, rebuild = recorder.without_finished(graph, rebuild or _only)
+            return _Trace(graph, recorder.sources, rebuild, is_repeatable=False)
         return _Trace(graph, recorder.sources, rebuild)
 
     def _apply(self, arguments: Sequence[Any]) -> Any:
@@ -226,7 +280,7 @@ class _FusedCaller(Replaying):
         self, arguments: tuple[Any, ...], arrays: dict[int, Any], pinned: frozenset[int]
     ) -> Any:
         metas = {i: meta_of(x, self._name_of(i, arguments)) for i, x in arrays.items()}
-        graph, _, rebuild = self._trace(arguments, metas, pinned)
+        graph, _, rebuild, _ = self._trace(Recorder(), arguments, metas, pinned)
         nodes = [graph.nodes[output] for output in graph.outputs]
         results = [MetaTensor.trusted(node.shape, node.dtype) for node in nodes]
         return rebuild(results) if rebuild else results[0]
@@ -272,6 +326,38 @@ class _FusedOp(_FusedCaller):
         return is_array(thing) and not isinstance(thing, np.generic)
 
 
+class _GraphCaller(_FusedCaller):
+    def __init__(self, name: str, graph: Graph) -> None:
+        super().__init__(lambda *operands: None, (), is_blind=False)
+        self.name, self.graph = name, graph
+
+    def is_operand(self, position: int, thing: Any, pinned: frozenset[int]) -> bool:
+        return True
+
+    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
+        return self._run(fingerprint, arguments, self.pinned)
+
+    def _trace(
+        self,
+        recorder: Recorder,
+        arguments: tuple[Any, ...],
+        arrays: dict[int, MetaTensor],
+        pinned: frozenset[int],
+    ) -> _Trace:
+        given = {index: each.shape for index, each in arrays.items()}
+        expected = {node.detail: node.shape for node in self.graph.nodes if node.op == INPUT}
+        if given != expected:
+            raise ShapeError(f"the operands have shapes {given}, expected the graph's {expected}")
+        return _Trace(self.graph, [Source(index) for index in arrays], list)
+
+
+_only = operator.itemgetter(0)
+
+
+def _type_of(source: Source, arguments: Sequence[Any]) -> type:
+    return np.generic if source.number_dtype is not None else type(source.value_in(arguments))
+
+
 def _is_settled(thing: Any) -> bool:
     """Whether an argument that is no array cannot change without the call's key changing."""
     is_size = isinstance(thing, tuple) and type(thing).__module__ == "torch"
@@ -284,7 +370,7 @@ def _key_of(arguments: Sequence[Any], adopted: dict[int, Operand], pinned: froze
     key: list[Any] = [dispatch.version, current_flags.get(), pinned]
     for index, each in enumerate(arguments):
         if index in adopted:
-            key.append((adopted[index].spec, adopted[index].library))
+            key.append((adopted[index].spec, type(each)))
         else:
             key.append(frozen(each) if index in pinned or type(each) not in NUMBERS else type(each))
     return tuple(key)

@@ -14,6 +14,7 @@ from phikit.kernels.pipeline import Part, Pipeline, Sequential
 from phikit.meta import MetaTensor
 from phikit.ops.memory import recycling
 from phikit.ops.plan import check_fits, common_device, leader_of
+from phikit.settings import current_flags
 from phikit.trace.graph import Graph
 
 
@@ -53,6 +54,11 @@ def plan_graph(
 
 
 dispatch.on_change.append(plan_graph.cache_clear)
+
+
+def follows_inputs() -> bool:
+    """Whether pointwise results take the memory order of the inputs, as the flags stand."""
+    return not current_flags.get().force_stride_compute_contig_out
 
 
 def _fuses(op: str) -> bool:

@@ -1,30 +1,39 @@
 """Runs the ops whose kernels stand on NumPy or CuPy: check once, convert, call, convert back."""
 
 import functools
+import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from phikit import dispatch
-from phikit.arrays import host
 from phikit.arrays.adopt import adopt, meta_of
-from phikit.arrays.operand import CPU, Library, Operand
+from phikit.arrays.operand import CPU
 from phikit.dispatch import Kernel, Key, Op
-from phikit.dtypes import NUMBERS, DType, as_dtype
-from phikit.errors import ArgumentError, PhikitError
+from phikit.dtypes import NUMBERS, as_dtype
+from phikit.errors import ArgumentError
 from phikit.meta import Checked, MetaTensor, Number
-from phikit.ops.algebra import cast
-from phikit.ops.call import MAX_PLANS, frozen
-from phikit.ops.memory import recycling
-from phikit.ops.plan import check_fits, common_device, leader_of
+from phikit.ops import library_cpu
+from phikit.ops.call import (
+    MAX_PLANS,
+    Replaying,
+    adopt_or_imagine,
+    frozen,
+    observer,
+    shortcuts,
+)
+from phikit.ops.job import Given, Job, Run
 from phikit.trace.containers import interceptor_among
-from phikit.trace.numbers import pinned
+from phikit.trace.numbers import TracedNumber, pinned
 from phikit.trace.recorder import recorder_among
 
-_CAST_BY_KERNEL_FROM = 1 << 14
-"""Elements. Under this NumPy converts as quickly, and nothing has to compile."""
+MAX_REPLAYS = 16
+"""For one plan. An attribute that is a new object on every call would add them without end."""
+
+callers: dict[str, "LibraryCaller"] = {}
 
 
 def library_op(infer: Callable[..., Checked], *operands: str) -> "LibraryCaller":
@@ -41,55 +50,104 @@ def library_op(infer: Callable[..., Checked], *operands: str) -> "LibraryCaller"
     return LibraryCaller(op, operands)
 
 
+_resolve = functools.cache(pkgutil.resolve_name)
+
+
 def _bound_to(kernel: str, namespace: Any) -> Callable[..., Any]:
-    return functools.partial(pkgutil.resolve_name(kernel), namespace)
+    return functools.partial(_resolve(kernel), namespace)
 
 
-class LibraryCaller:
+def runner_of(job: Job, bind: Callable[[Any], Callable[..., Any]], *, is_kernel: bool) -> Run:
+    """Run `bind(xp)`, a function of that library's arrays, where the job's operands are."""
+    if job.device == CPU:
+        return library_cpu.plan(job, bind)
+    return importlib.import_module("phikit.ops.library_cuda").plan(job, bind, is_kernel=is_kernel)
+
+
+def kernel_for(op: str, job: Job) -> Kernel:
+    dtypes = {as_dtype(x.spec.dtype) for x in job.arrays} | {x.dtype for x in job.checked.listed}
+    return dispatch.find(Key(op, job.device.backend, "strided"), dtypes)
+
+
+@dataclass(frozen=True)
+class LibraryPlan:
+    """What `explain` is shown."""
+
+    kernel: Kernel
+    job: Job
+
+
+@dataclass(slots=True)
+class _Known:
+    run: Run
+    replays_left: int = 0
+
+
+class LibraryCaller(Replaying):
     """`run(*operands, *attributes)` is the call of one op."""
+
+    patience = 256
 
     def __init__(self, op: Op, declared: Sequence[str]) -> None:
         self.op, self.declared, self.count = op, declared, len(declared)
-        self._plans: dict[Any, Callable[..., Any]] = {}
-        dispatch.on_change.append(self._plans.clear)
+        self._has_lists = any("[]" in each for each in declared)
+        self._known: dict[Any, _Known] = {}
+        super().__init__(op.name, range(self.count, 64))
+        dispatch.on_change.append(self._forget)
+        callers[op.name] = self
 
-    def run(self, *arguments: Any) -> Any:
+    def _forget(self) -> None:
+        self._known.clear()
+        self.replays.clear()
+
+    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
         operands, attributes = arguments[: self.count], arguments[self.count :]
-        try:
-            key = (*map(_kind_of, operands, self.declared), *map(frozen, attributes))
-            plan = self._plans.get(key)
-            if plan is None:
-                if recorder := recorder_among(arguments):
-                    return self._record(recorder, operands, attributes)
-                if (interceptor := interceptor_among(operands)) is not None:
-                    return interceptor.intercept(self.run, arguments)
-                if len(self._plans) >= MAX_PLANS:
-                    self._plans.clear()
-                plan = self._plans[key] = self._plan(operands, attributes)
-            return plan(*operands)
-        except PhikitError as error:
-            error.op = self.op.name
-            raise
+        observe = observer.get()
+        key = (*map(_kind_of, operands, self.declared), *map(frozen, attributes))
+        known = None if observe else self._known.get(key)
+        if known is None:
+            if recorder := recorder_among(arguments):
+                return self._record(recorder, operands, attributes)
+            if observe:
+                job = self._job(operands, self._check(operands, attributes))
+                return observe(LibraryPlan(kernel_for(self.name, job), job))
+            if (interceptor := interceptor_among(operands)) is not None:
+                return interceptor.intercept(self.run, arguments)
+            if len(self._known) >= MAX_PLANS:
+                self._forget()
+            known = self._known[key] = self._plan(operands, attributes)
+        if known.replays_left:
+            self._repeat(known, fingerprint, arguments)
+        return known.run(operands)
+
+    def _repeat(self, known: _Known, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> None:
+        self.note(known)
+        if fingerprint:
+            known.replays_left -= 1
+            if held := shortcuts().named_in_full(arguments, range(self.count)):
+                self.replays[fingerprint] = known.run, self.count, held
 
     def _check(self, operands: Sequence[Any], attributes: Sequence[Any]) -> Checked:
         return self.op.infer(*self._map(meta_of, operands), *attributes)
 
     def _record(self, recorder: Any, operands: Sequence[Any], attributes: Sequence[Any]) -> Any:
         checked = self._check(operands, pinned(attributes))
-        stand_ins = self._map(
-            lambda x, name: x if isinstance(x, NUMBERS) else recorder.tracer_for(x, name), operands
-        )
-        return recorder.call(self.op, stand_ins, checked)
+
+        def stand_in(thing: Any, name: str) -> Any:
+            is_number = type(thing) in (*NUMBERS, TracedNumber)
+            return thing if is_number else recorder.tracer_for(thing, name)
+
+        return recorder.call(self.op, self._map(stand_in, operands), checked)
 
     def _map(self, function: Callable[[Any, str], Any], operands: Sequence[Any]) -> list[Any]:
         """`function(array, name)` in the place of each array."""
         mapped: list[Any] = []
         for operand, name, declared in zip(operands, self.op.operands, self.declared, strict=True):
-            if operand is None and declared.endswith("?"):
+            if operand is None and "?" in declared:
                 mapped.append(None)
             elif "[]" not in declared:
                 mapped.append(function(operand, name))
-            elif isinstance(operand, list | tuple):
+            elif isinstance(operand, (list, tuple)):
                 mapped.append([function(x, f"{name}[{i}]") for i, x in enumerate(operand)])
             else:
                 raise ArgumentError(
@@ -98,40 +156,53 @@ class LibraryCaller:
                 )
         return mapped
 
-    def _plan(self, operands: Sequence[Any], attributes: Sequence[Any]) -> Callable[..., Any]:
+    def _job(self, operands: Sequence[Any], checked: Checked) -> Job:
+        def given(thing: Any, name: str) -> Given | None:
+            if type(thing) in NUMBERS:
+                return None
+            spec, _, _, library, *_ = adopt_or_imagine(thing, name)
+            wanted = checked.casts.get(name.partition("[")[0]) or as_dtype(spec.dtype)
+            return Given(name, type(thing), spec, library, wanted)
+
+        mapped = self._map(given, operands)
+        return Job.of([x for each in mapped for x in _listed(each)], checked)
+
+    def _plan(self, operands: Sequence[Any], attributes: Sequence[Any]) -> _Known:
         checked = self._check(operands, attributes)
-        given: dict[str, Any] = {}
-        self._map(lambda x, name: given.setdefault(name, x), operands)
-        arrays = {name: x for name, x in given.items() if type(x) not in NUMBERS}
-        if any(isinstance(each, MetaTensor) for each in arrays.values()):
-            return lambda *operands: checked.packed(checked.listed)
+        flat = self._flat(operands) if self._has_lists else operands
+        if any(isinstance(each, MetaTensor) for each in flat):
+            return _Known(lambda _: checked.packed(checked.listed))
+        job = self._job(operands, checked)
+        kernel = kernel_for(self.name, job)
 
-        for result in checked.listed:
-            check_fits(result)
-        kinds = [(x.spec, x.library) for x in map(adopt, arrays.values(), arrays)]
-        library = kinds[leader_of(kinds)][1] if kinds else host.NUMPY
-        device = common_device(list(arrays), kinds) if kinds else CPU
-        dtypes = {as_dtype(spec.dtype) for spec, _ in kinds} | {x.dtype for x in checked.listed}
-        kernel = dispatch.find(Key(self.op.name, device.backend, "strided"), dtypes)
-        if device != CPU:
-            on_gpu = pkgutil.resolve_name("phikit.ops.library_cuda:plan")
-            return on_gpu(kernel, checked, self._map, library, device)
+        def bind(xp: Any) -> Callable[..., Any]:
+            return functools.partial(kernel.plan(xp), **checked.attributes)
 
-        call: Callable[..., Any] = functools.partial(kernel.plan(np), **checked.attributes)
-        # Temporaries may be as large as the operands.
-        call = recycling(call, host.NUMPY, *checked.listed, *(spec for spec, _ in kinds))
-        wanted = {
-            name: checked.casts.get(name.partition("[")[0]) or as_dtype(spec.dtype)
-            for name, (spec, _) in zip(arrays, kinds, strict=True)
-        }
-        finish = _finisher(checked, library)
-        if all(type(x) is np.ndarray and x.dtype == wanted[name] for name, x in arrays.items()):
-            return lambda *operands: finish(call(*operands))
+        if not self._has_lists:
+            run = runner_of(job, bind, is_kernel=True)
+            return _Known(run, MAX_REPLAYS if job.device == CPU else 0)
+        places: list[Any] = []
+        start = 0
+        for each in self._map(lambda x, name: name, operands):
+            places.append(slice(start, start + len(each)) if type(each) is list else start)
+            start += len(_listed(each))
 
-        def prepare(operand: Any, name: str) -> Any:
-            return _on_host(adopt(operand, name), wanted[name]) if name in wanted else operand
+        def bind_flat(xp: Any) -> Callable[..., Any]:
+            call = bind(xp)
+            return lambda *arrays: call(*map(list(arrays).__getitem__, places))
 
-        return lambda *operands: finish(call(*self._map(prepare, operands)))
+        run = runner_of(job, bind_flat, is_kernel=True)
+        return _Known(lambda operands: run(self._flat(operands)))
+
+    def _flat(self, operands: Sequence[Any]) -> list[Any]:
+        flat: list[Any] = []
+        for operand, declared in zip(operands, self.declared, strict=True):
+            flat += operand if operand is not None and "[]" in declared else (operand,)
+        return flat
+
+
+def _listed(thing: Any) -> list[Any]:
+    return thing if type(thing) is list else [thing]
 
 
 def _kind_of(operand: Any, declared: str) -> Any:
@@ -139,42 +210,11 @@ def _kind_of(operand: Any, declared: str) -> Any:
     kind = type(operand)
     if kind is np.ndarray:
         return operand.shape, operand.dtype
-    if kind is MetaTensor:
-        return operand.shape, operand.dtype, None
     if operand is None or kind in NUMBERS:
         return kind
-    if kind is Number:
-        return operand.python_type, None
-    if isinstance(operand, MetaTensor):
-        return operand.shape, operand.dtype, kind
-    if "[]" in declared and isinstance(operand, list | tuple):
-        return list, *[_kind_of(each, declared.rstrip("[]?")) for each in operand]
-    spec, _, _, library, *_ = adopt(operand, declared.rstrip("[]?"))
-    return spec.shape, spec.dtype, spec.device, library
-
-
-def _on_host(operand: Operand, dtype: DType) -> np.ndarray:
-    if not operand.spec.is_plain and operand.spec.dtype.isnative:
-        operand = adopt(cast(operand.array, dtype), "x")
-    array = operand.array
-    if not isinstance(array, np.ndarray):
-        array = host.view_of(operand.spec, operand, writable=False)
-    return _converted(np.asarray(array), dtype)
-
-
-def _converted(array: Any, dtype: DType) -> Any:
-    if array.dtype == dtype:
-        return array
-    if array.size >= _CAST_BY_KERNEL_FROM:
-        return cast(array, dtype)
-    with np.errstate(over="ignore"):
-        return array.astype(dtype)
-
-
-def _finisher(checked: Checked, library: Library) -> Callable[[Any], Any]:
-    """What turns a kernel's results into the user's."""
-    take_over, dtypes = library.take_over, [each.dtype for each in checked.listed]
-    if isinstance(checked.results, MetaTensor):
-        return lambda result: take_over(_converted(result, dtypes[0]))
-    container = type(checked.results)
-    return lambda results: container(map(take_over, map(_converted, results, dtypes)))
+    if issubclass(kind, MetaTensor):
+        return operand.shape, operand.dtype, operand.python_type if kind is Number else kind
+    name = declared.rstrip("[]?")
+    if "[]" in declared and isinstance(operand, (list, tuple)):
+        return list, *[_kind_of(each, name) for each in operand]
+    return kind, adopt(operand, name).spec

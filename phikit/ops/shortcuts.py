@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from phikit import dispatch
 from phikit.arrays import host
+from phikit.arrays.adopt import adopt
 from phikit.arrays.operand import DirectLibrary, Library, Operand, Spec
 from phikit.kernels.cpu.program import CpuProgram
 from phikit.kernels.cpu.runtime import shortcut
@@ -20,7 +21,7 @@ from phikit.settings import current_flags
 from phikit.trace.recorder import Source
 from phikit.trace.watch import is_constant
 
-__all__ = ["entry_point", "remember_fused", "remember_op"]
+__all__ = ["entry_point", "named_in_full", "remember_fused", "remember_op"]
 
 _SCALARS = (bool, int, float, complex)
 
@@ -74,6 +75,19 @@ def remember_fused(
     if isinstance(plan.program, CpuProgram) and outputs:
         held = (_named_by(arguments), constants)
         shortcut.remember(fingerprint, plan.program, found, outputs, held)
+
+
+def named_in_full(arguments: Sequence[Any], operands: Container[int]) -> list[Any] | None:
+    """What must be held to know this call by its fingerprint, if that says all there is to say."""
+    for position, thing in enumerate(arguments):
+        if position not in operands:
+            if not all(map(_is_its_identity, _items(thing))):
+                return None
+        elif thing is not None and type(thing) not in _SCALARS:
+            found = _passed(arguments, position, adopt(thing, str(position)))
+            if not found or found.guard:
+                return None
+    return _named_by(arguments)
 
 
 def _passed(

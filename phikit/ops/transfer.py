@@ -10,7 +10,7 @@ from phikit.arrays.adopt import adopt
 from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
 from phikit.arrays.driver import DEFAULT_STREAM, driver_for
 from phikit.arrays.operand import CPU, Device, Operand, Spec, dense_strides
-from phikit.arrays.overlap import may_overlap_itself
+from phikit.arrays.overlap import is_gapless
 from phikit.dtypes import as_dtype
 from phikit.errors import ArgumentError, raised_by
 from phikit.ops.call import copy_into, plain_copy
@@ -53,25 +53,20 @@ def _gapless_values(source: Operand) -> np.ndarray:
         return np.empty(spec.shape, as_dtype(spec.dtype))
     if spec.device != CPU:
         # A kernel packs a view far faster than the bus would carry its gaps.
-        source = source if _is_gapless(spec) else plain_copy(source)
+        source = source if is_gapless(spec) else plain_copy(source)
         spec = source.spec
         memory = np.empty(spec.size * spec.dtype.itemsize, np.uint8)
         driver_for(spec.device.ordinal).copy_to_host(memory, source.pointer, source.stream)
         values = np.ndarray(spec.shape, spec.dtype, memory, 0, spec.strides)
     else:
         values = host.view_of(spec, source, writable=False)
-    if not (_is_gapless(spec) and spec.dtype.isnative):
+    if not (is_gapless(spec) and spec.dtype.isnative):
         values = values.astype(as_dtype(spec.dtype), order="K")
     if spec.conjugate:
         values = np.conjugate(values, out=np.empty_like(values))
     if spec.negative:
         values = np.negative(values, out=np.empty_like(values))
     return values
-
-
-def _is_gapless(spec: Spec) -> bool:
-    nbytes = spec.size * spec.dtype.itemsize
-    return spec.byte_range() == (0, nbytes) and not may_overlap_itself(spec)
 
 
 def _innermost_first(array: np.ndarray) -> list[int]:

@@ -37,6 +37,13 @@ class Source(NamedTuple):
             return arguments[self.position]
         return self.compute(*arguments) if self.compute else self.constant
 
+    def operand_in(self, arguments: Sequence[Any], name: str = "constant") -> Any:
+        """The value, which for a number is a NumPy scalar of its dtype."""
+        value = self.value_in(arguments)
+        if self.number_dtype is None:
+            return value
+        return number_as_array(value, self.number_dtype, name)[()]
+
 
 class Recorder:
     def __init__(self) -> None:
@@ -85,15 +92,19 @@ class Recorder:
     def call(self, op: Op, operands: Sequence[Any], checked: Checked) -> Any:
         """Record a library op, of whose operands only those that are lists of arrays are lists."""
         arguments: list[int] = []
+        numbers: list[int] = []
 
         def place(operand: Any) -> Any:
             if operand is None or type(operand) is list:
                 return None if operand is None else tuple(map(place, operand))
+            if type(operand) in (*NUMBERS, TracedNumber):
+                numbers.append(len(arguments))
             arguments.append(self.position_of(operand, meta_of(operand, "constant").dtype))
             return len(arguments) - 1
 
         form = tuple(map(place, operands))
-        detail = LibraryCall(form, tuple(checked.attributes.items()), tuple(checked.listed))
+        attributes = tuple(checked.attributes.items())
+        detail = LibraryCall(form, attributes, tuple(checked.listed), tuple(numbers))
         call = self._add(Node(op.name, tuple(arguments), (), BOOL, detail))
         return checked.packed(
             self.tracer_of(Node(RESULT, (call,), result.shape, result.dtype, index))
@@ -148,7 +159,7 @@ class Recorder:
 
     def _input(self, key: Any, source: Source, meta: MetaTensor) -> int:
         if key not in self._positions:
-            if len(self.sources) == MAX_INPUTS:
+            if len(self.sources) >= MAX_INPUTS:
                 raise TraceError(f"the function uses more than {MAX_INPUTS} arrays and numbers")
             node = Node(INPUT, (), meta.shape, meta.dtype, len(self.sources))
             self._positions[key] = self._add(node)
