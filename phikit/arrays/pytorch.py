@@ -74,9 +74,8 @@ class PyTorch(DirectLibrary):
         # `tensor.numpy()` is slower, lacks dtypes, and stops the tensor from ever being resized.
         if not (spec.is_plain and spec.size):
             return None
-        view = functools.partial(np.ndarray, spec.shape, spec.dtype, all_memory())
-        strides = spec.strides
-        return lambda tensor: view(tensor.data_ptr() - 1, strides)
+        shape, strides, dtype, memory = *spec[:3], all_memory()
+        return lambda tensor: np.ndarray(shape, dtype, memory, tensor.data_ptr() - 1, strides)
 
     def take_over(self, array: Any) -> Any:
         if type(array) is not np.ndarray or not array.flags.writeable:
