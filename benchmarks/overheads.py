@@ -51,18 +51,24 @@ def start_up() -> Iterator[str]:
         with tempfile.TemporaryDirectory() as cache:
             cold = _in_new_process(arrays, f"pk.{name}", cache)
             warm = _in_new_process("pass", f"{arrays}; pk.{name}", cache)
-        yield f"{name}: first call {cold:.2f} s; from the cache, imports included, {warm:.2f} s"
+            other = _in_new_process(f"{arrays}; x = x.astype(float)", f"pk.{name}", cache)
+        yield (
+            f"{name}: with an empty cache {cold:.2f} s; a new kernel {other:.2f} s; "
+            f"from the cache, imports included, {warm:.2f} s"
+        )
     seconds = min(_in_new_process("pass", "import torch", "") for _ in range(3))
     yield f"import torch: {seconds:.2f} s"
 
 
 def fused_start_up() -> Iterator[str]:
     seconds = {}
+    runtime = "import numpy as np, phikit as pk; x = np.ones(10**6, bool)"
     for name, (operands, _) in formulas.FORMULAS.items():
         shapes = [(1000,) if letter == "V" else (1000, 1000) for letter in operands]
         setup = "import numpy as np, phikit as pk; from benchmarks import formulas; "
         setup += f"formulas.xp = pk; arrays = [np.ones(shape, np.float32) for shape in {shapes}]"
         with tempfile.TemporaryDirectory() as cache:
+            _in_new_process(runtime, "pk.add(x, x)", cache)  # What is compiled once for all ops.
             call = f"pk.fuse(formulas.FORMULAS[{name!r}][1])(*arrays)"
             seconds[name] = _in_new_process(setup, call, cache)
     slowest = max(seconds, key=seconds.__getitem__)
