@@ -2,7 +2,7 @@
 
 import types as _types
 
-from phikit import errors, meta
+from phikit import errors, meta, spmd
 from phikit.arrays.device_array import DeviceArray
 from phikit.dispatch import list_kernels
 from phikit.meta import MetaTensor
@@ -42,7 +42,7 @@ from phikit.spmd.tensor import shard
 
 __version__ = "0.1.0"
 
-__all__ = ["errors", "meta"]
+__all__ = ["errors", "meta", "spmd"]
 __all__ += [
     name
     for name, value in dict(globals()).items()

@@ -71,3 +71,7 @@ class TraceError(PhikitError, TypeError):
 
 class ShardingError(PhikitError, ValueError):
     """A sharding does not fit its tensor or mesh, or needs communication that is forbidden."""
+
+
+class CommunicationError(PhikitError, RuntimeError):
+    """What one device receives is not what another has sent."""

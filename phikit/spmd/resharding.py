@@ -10,7 +10,7 @@ talk along an axis that neither sharding names.
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from phikit.meta.tensor import Shape
@@ -127,13 +127,11 @@ class _Router(NamedTuple):
             dims.append(old)
         near = tuple(dims)
         plain = self._reduce_on(near, source, target)
-        if near == target.dims:
-            return plain
-        # Data has to move afterwards, so it may pay to reduce it in yet smaller blocks.
-        resolved = [pair[0] for pair in source.partial if pair not in target.partial]
+        # Spreading a reduction over all its devices shrinks whatever has to move after it.
         placed = sum(near, ())
+        resolved = [pair[0] for pair in source.partial if pair not in target.partial]
         spare = [x for x in dict.fromkeys((*target.split_axes, *resolved)) if x not in placed]
-        if not spare:
+        if not spare or (near == target.dims and len(spare) == len(resolved)):
             return plain
         scattered = self._reduce_on(self._spread(near, spare), source, target)
         return min(plain, scattered, key=lambda steps: sum([step.bytes for step in steps]))
@@ -142,39 +140,37 @@ class _Router(NamedTuple):
         self, source: Sharding, target: Sharding, added: list[tuple[str, str]]
     ) -> Dims:
         """Along an axis that becomes pending one device is enough to hold each element."""
-        axes = [axis for axis, kind in added if kind != "avg"]
+        order = {axis: REDUCTIONS.index(kind) for axis, kind in added if kind != "avg"}
         dims = tuple(
-            (*new, *(axis for axis in old if axis in axes))
+            (*new, *(axis for axis in old if axis in order))
             for old, new in zip(source.dims, target.dims, strict=True)
         )
-        if not dims or (_refines(dims, source.dims) and {*source.partial} <= {*target.partial}):
-            return dims
-        return self._spread(dims, [axis for axis in axes if axis not in source.split_axes])
+        if dims and not (_refines(dims, source.dims) and {*source.partial} <= {*target.partial}):
+            dims = self._spread(dims, [axis for axis in order if axis not in source.split_axes])
+        # Blocks grow from the innermost axis outward, as `route` makes each kind pending.
+        return tuple(tuple(sorted(axes, key=lambda axis: order.get(axis, -1))) for axes in dims)
 
     def _reduce_on(self, dims: Dims, source: Sharding, target: Sharding) -> list[Step]:
-        """Cut the source's blocks down to `dims` while reducing them, then move them."""
+        """Cut the source's blocks down to `dims` while reducing them, then move them.
+
+        Each kind of reduction takes one step, so that narrow floats are rounded once.
+        """
         steps = []
         resolved = [pair for pair in source.partial if pair not in target.partial]
-        kinds = sorted({kind for _, kind in resolved}, key=REDUCTIONS.index)
-        for kind in kinds:
-            axes = [axis for axis, each in resolved if each == kind]
+        for kind in sorted({kind for _, kind in resolved}, key=REDUCTIONS.index):
+            axes = self._ordered([axis for axis, each in resolved if each == kind])
             waiting = [pair for pair in source.partial if pair[0] not in axes]
             cut = _up_to_first(dims, dict(waiting)) if waiting else dims
-            split = sum(cut, ())
-            whole = [axis for axis in axes if axis not in split]
-            middle = Sharding(cut, waiting + [(axis, kind) for axis in whole])
-            if scattered := [axis for axis in axes if axis in split]:
-                moved = (self.mesh.count(scattered) - 1) * self._held(split)
-                steps.append(
-                    Step("reduce_scatter", self._ordered(scattered), source, middle, moved)
-                )
+            count, split = self.mesh.count(axes), sum(cut, ())
+            if all(axis in split for axis in axes):
+                done, moved = Sharding(cut, waiting), (count - 1) * self._held(split)
+                steps.append(Step("reduce_scatter", axes, source, done, moved))
             else:
-                steps += self.move(source, middle)
-            source = Sharding(cut, waiting)
-            if whole:
-                count = self.mesh.count(whole)
-                moved = 2 * (count - 1) * self._held(split) // count
-                steps.append(Step("all_reduce", self._ordered(whole), middle, source, moved))
+                cut = _up_to_first(cut, axes)
+                sliced, done = Sharding(cut, source.partial), Sharding(cut, waiting)
+                moved = 2 * (count - 1) * self._held(sum(cut, ())) // count
+                steps += [*self.move(source, sliced), Step("all_reduce", axes, sliced, done, moved)]
+            source = done
         return steps + self.move(source, target)
 
     def _held(self, split: Axes) -> int:
@@ -202,7 +198,7 @@ class _Router(NamedTuple):
         return tuple(sorted(axes, key=self.mesh.names.index))
 
 
-def _up_to_first(dims: Dims, excluded: dict[str, str]) -> Dims:
+def _up_to_first(dims: Dims, excluded: Container[str]) -> Dims:
     return tuple(
         next((axes[:i] for i, axis in enumerate(axes) if axis in excluded), axes) for axes in dims
     )

@@ -41,8 +41,7 @@ class Sharding(_Fields):
     @classmethod
     def parse(cls, mesh: Mesh, ndim: int, spec: Any, partial: Any = None) -> "Sharding":
         """The sharding that a user's `spec` and `partial` mean. A spec of None splits nothing."""
-        if not isinstance(mesh, Mesh):
-            raise ArgumentError(f"argument 'mesh' is {mesh!r}, expected a phikit.Mesh")
+        check_mesh(mesh)
         if isinstance(spec, Sharding):
             spec, partial = spec.dims, dict(spec.partial) if partial is None else partial
         dims = _parse_dims(spec, ndim)
@@ -79,8 +78,7 @@ class Sharding(_Fields):
 
     def local_shape(self, shape: Shape, mesh: Mesh, device: int = 0) -> Shape:
         """The shape of what a device holds. No device holds more than device 0."""
-        block = self.block(shape, mesh, device)
-        return tuple([None if each.stop is None else each.stop - each.start for each in block])
+        return shape_of(self.block(shape, mesh, device))
 
     def __str__(self) -> str:
         dims = ", ".join("*".join(axes) or "_" for axes in self.dims)
@@ -88,6 +86,16 @@ class Sharding(_Fields):
 
     def __repr__(self) -> str:
         return f"Sharding({self.dims}{f', {dict(self.partial)}' if self.partial else ''})"
+
+
+def check_mesh(mesh: Any) -> Mesh:
+    if not isinstance(mesh, Mesh):
+        raise ArgumentError(f"argument 'mesh' is {mesh!r}, expected a phikit.Mesh")
+    return mesh
+
+
+def shape_of(block: Block) -> tuple[Any, ...]:
+    return tuple([None if each.stop is None else each.stop - each.start for each in block])
 
 
 def bounds(size: int, axes: Axes, mesh: Mesh, at: Mapping[str, int]) -> tuple[int, int]:

@@ -1,0 +1,162 @@
+"""The transport in which each device is an MPI rank. Only imported for a mesh with a `comm`."""
+
+import ctypes
+import functools
+import zlib
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from phikit.arrays.adopt import adopt
+from phikit.arrays.driver import driver_for
+from phikit.arrays.operand import CPU, Operand, Spec
+from phikit.errors import ShardingError
+from phikit.spmd import buffers
+from phikit.spmd.mesh import Mesh
+from phikit.spmd.mpi_job import HEADER, VALUES, Job, end_job_on_failure
+from phikit.spmd.sharding import Axes
+from phikit.spmd.transport import HEADER_WORDS, Parcels, Transport, as_header, from_header
+
+MAX_COUNT = 1 << 30
+"""Longer runs of bytes are described in blocks, as counts have 32 bits before MPI 4."""
+SHORTEST_RUN = 256
+"""Views whose bytes lie in shorter runs are packed first, which is quicker than MPI is at it."""
+
+
+class Mpi(Transport):
+    """An exchange is one Alltoallw on its group's communicator, from and to the shards in place.
+
+    Attributes:
+        is_cuda_aware: Whether MPI is handed GPU addresses. Else GPU shards go through the host.
+    """
+
+    def __init__(self, mesh: Mesh, comm: Any) -> None:
+        end_job_on_failure()
+        self.mesh, self.job = mesh, Job.of(comm)
+        self.devices = (self.job.rank,)
+        self.is_cuda_aware = _is_cuda_aware()
+        self._groups: dict[Axes, tuple[Any, list[int]]] = {}
+        digest = zlib.crc32(repr(dict(mesh.axes)).encode())
+        extremes = np.array([digest, -digest])
+        self.job.complete(self.job.comm.Iallreduce(MPI.IN_PLACE, extremes, MPI.MAX))
+        if extremes.sum():
+            raise ShardingError(
+                f"rank {self.job.rank} has {mesh} and another has not, expected the same on all"
+            )
+        if mesh.size != self.job.size:
+            raise ShardingError(
+                f"argument 'comm' has {self.job.size} ranks, expected {mesh.size}, "
+                f"one for each device of {mesh}"
+            )
+
+    def _exchange(self, axes: Axes, sent: Parcels, received: Parcels) -> None:
+        comm, members = self._groups.get(axes) or self._group(axes)
+        rank = self.job.rank
+        peers: list[Any] = [None if member == rank else member for member in members]
+        outgoing = self._wires([sent.get((rank, peer)) for peer in peers], is_sent=True)
+        incoming = self._wires([received.get((peer, rank)) for peer in peers], is_sent=False)
+        request = comm.Ialltoallw(_message(outgoing), _message(incoming))
+        if (rank, rank) in received:
+            buffers.copy(received[rank, rank], sent[rank, rank])
+        self.job.complete(request)
+        for wire in filter(None, outgoing + incoming):
+            wire.close()
+
+    def send(self, sender: int, receiver: int, values: Any) -> None:
+        job, header = self.job, as_header(values)
+        wire = _Wire(values, self.is_cuda_aware, is_sent=True)
+        job.sent[receiver] += 1
+        job.post(job.comm.Isend(header, receiver, HEADER), header)
+        job.post(job.comm.Isend([MPI.BOTTOM, 1, wire.datatype], receiver, VALUES), wire)
+        wire.close()
+
+    def receive(self, sender: int, receiver: int, like: Any) -> Any:
+        job, header = self.job, np.empty(HEADER_WORDS, np.int64)
+        job.received[sender] += 1
+        job.wait(job.comm.Irecv(header, sender, HEADER))
+        coming: Any = from_header(header)
+        values = buffers.empty(like, coming.shape, coming.dtype)
+        wire = _Wire(values, self.is_cuda_aware, is_sent=False)
+        job.wait(job.comm.Irecv([MPI.BOTTOM, 1, wire.datatype], sender, VALUES))
+        wire.close()
+        return values
+
+    def _wires(self, views: list[Any], *, is_sent: bool) -> list["_Wire | None"]:
+        return [x if x is None else _Wire(x, self.is_cuda_aware, is_sent=is_sent) for x in views]
+
+    def _group(self, axes: Axes) -> tuple[Any, list[int]]:
+        members = self.mesh.group(self.job.rank, axes)
+        key = self.mesh.shape, tuple(map(self.mesh.names.index, axes))
+        self._groups[axes] = self.job.group(key, members[0]), members
+        return self._groups[axes]
+
+
+class _Wire:
+    """A view as an MPI datatype that holds its address, or that of a stand-in if it must."""
+
+    def __init__(self, view: Any, is_cuda_aware: bool, *, is_sent: bool) -> None:
+        operand = adopt(view, "shard")
+        spec, self._unpack_into = operand.spec, None
+        through_host = spec.device != CPU and not is_cuda_aware
+        run, outer = _runs_of(spec)
+        if through_host or not spec.is_plain or (outer and run < SHORTEST_RUN):
+            packed = buffers.empty(np.empty(0) if through_host else view, spec.shape, spec.dtype)
+            if is_sent:
+                buffers.copy(packed, view)
+            else:
+                self._unpack_into = view
+            operand = adopt(packed, "packed")
+            run, outer = _runs_of(operand.spec)
+        self._memory = operand.array
+        self.datatype = _datatype(address_of(operand), run, outer)
+
+    def close(self) -> None:
+        self.datatype.Free()
+        if self._unpack_into is not None:
+            buffers.copy(self._unpack_into, self._memory)
+
+
+def address_of(operand: Operand) -> int:
+    """MPI knows nothing of streams, so on a GPU this waits for the work that is queued."""
+    device = operand.spec.device
+    if device != CPU and operand.spec.size:
+        one_byte = np.empty(1, np.uint8)
+        driver_for(device.ordinal).copy_to_host(one_byte, operand.pointer, operand.stream)
+    return operand.pointer
+
+
+def _message(wires: list[_Wire | None]) -> list[Any]:
+    counts = [int(wire is not None) for wire in wires]
+    datatypes = [wire.datatype if wire else MPI.BYTE for wire in wires]
+    return [MPI.BOTTOM, counts, [0] * len(wires), datatypes]
+
+
+@functools.lru_cache(maxsize=1024)
+def _runs_of(spec: Spec) -> tuple[int, tuple[tuple[int, int], ...]]:
+    """The bytes that lie together in row-major order, and the other dims from the inside out."""
+    run = spec.dtype.itemsize
+    outer: list[tuple[int, int]] = []
+    for size, stride in zip(spec.shape[::-1], spec.strides[::-1], strict=True):
+        if stride == run and not outer:
+            run *= size
+        elif size != 1:
+            outer.append((size, stride))
+    return (run, tuple(outer)) if spec.size else (0, ())
+
+
+def _datatype(address: int, run: int, outer: tuple[tuple[int, int], ...]) -> Any:
+    blocks, rest = divmod(run, MAX_COUNT)
+    places = [address + block * MAX_COUNT for block in range(blocks + 1)]
+    datatype = MPI.BYTE.Create_hindexed([*[MAX_COUNT] * blocks, rest], places)
+    for size, stride in outer:
+        inner, datatype = datatype, datatype.Create_hvector(size, 1, stride)
+        inner.Free()
+    return datatype.Commit()
+
+
+@functools.cache
+def _is_cuda_aware() -> bool:
+    """Open MPI and MPICH both answer this, though mpi4py does not pass it on."""
+    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    return query is not None and query() == 1
