@@ -1,12 +1,14 @@
 """Reads by index. An index is turned into a place: a position among flattened leading dims."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from phikit.dtypes import UINT64, DType
+from phikit.dtypes import INT64, UINT64, DType, integer_dtype
+from phikit.kernels.cpu import walks
 from phikit.kernels.library.bounds import within
 from phikit.meta.indexing import MAX_SIZE
 
@@ -23,13 +25,19 @@ def gather_nd(xp: Any, x: Any, index: Any) -> Any:
     if depth and not x.flags.c_contiguous:
         slices = x[tuple(coordinates_in(xp, x, index))]
     else:
-        slices = as_rows(x, depth).take(places_in(xp, x, index).ravel(), 0)
+        rows = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
+        slices = rows.take(places_in(xp, x, index).ravel(), 0)
     return slices.reshape(index.shape[:-1] + x.shape[depth:])
 
 
 def take_along_axis(xp: Any, arr: Any, indices: Any, *, axis: int | None, broadcast: bool) -> Any:
     if axis is None:
         arr, axis = arr.ravel(), 0
+    if lines_up(xp, arr, indices, axis) and (indices.size >= arr.size or arr.flags.c_contiguous):
+        lanes = around(indices.astype(INT64, copy=False), axis)
+        result = np.empty(lanes.shape, arr.dtype)
+        if walks.walk("take", bits_of(arr.dtype), (lanes, around(arr, axis), result)):
+            return result.reshape(indices.shape)
     indices = within(xp, indices, arr.shape[axis], "indices", from_end=True)
     return lanes_at(xp, arr, indices, axis, broadcast)
 
@@ -66,18 +74,44 @@ def c_embedding(xp: Any, weight: Any, x: Any, *, start_index: int, vocab_size: i
 
 
 def one_hot(xp: Any, x: Any, *, num_classes: int, dtype: DType) -> Any:
-    classes = within(xp, x, MAX_SIZE if num_classes < 0 else num_classes, "x")
+    most_that_fit = MAX_SIZE // (dtype.itemsize * (getattr(x, "size", 1) or 1))
+    classes = within(xp, x, most_that_fit if num_classes < 0 else num_classes, "x")
     if num_classes < 0:
         num_classes = int(classes.max()) + 1 if classes.size else 0
-    result = xp.zeros((*classes.shape, num_classes), dtype)
+    result = xp.empty((*classes.shape, num_classes), dtype)
+    result.ravel().view("uint8").fill(0)  # Unlike `zeros`, this can reuse freed memory.
     if result.size:
         result.ravel()[xp.arange(0, result.size, num_classes) + classes.ravel()] = 1
     return result
 
 
-def as_rows(x: Any, depth: int) -> Any:
-    """`x` with a row for each place among its first `depth` dims."""
-    return x.reshape(math.prod(x.shape[:depth]), math.prod(x.shape[depth:]))
+def around(x: Any, axis: int | None) -> Any:
+    """`x` with three dims: all before `axis`, that one, and all after. None flattens it."""
+    if axis is None:
+        return x.reshape(1, x.size, 1)
+    return x.reshape(_shape_around(x.shape, axis))
+
+
+@functools.lru_cache(maxsize=256)
+def _shape_around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def lines_up(xp: Any, x: Any, indices: Any, axis: int) -> bool:
+    """Whether a walk can take `indices` unchecked, each lane for its own lane of `x`."""
+    return (
+        walks.serves(xp, indices)
+        and x.dtype.kind != "c"
+        and indices.dtype != UINT64
+        and x.shape[:axis] == indices.shape[:axis]
+        and x.shape[axis + 1 :] == indices.shape[axis + 1 :]
+    )
+
+
+@functools.cache
+def bits_of(dtype: DType) -> DType:
+    """A dtype in which to move these elements, so that one walk serves all of their size."""
+    return integer_dtype(dtype.itemsize, signed=False)
 
 
 def coordinates_in(xp: Any, x: Any, index: Any) -> list[Any]:

@@ -109,12 +109,6 @@ def starts_a_run(xp: Any, ordered: Any) -> Any:
     return starts
 
 
-def run_lengths(xp: Any, firsts: Any, total: int) -> Any:
-    ends = xp.full(len(firsts), total, INT64)
-    ends[:-1] = firsts[1:]
-    return ends - firsts
-
-
 def run_numbers(xp: Any, order: Any, starts: Any) -> Any:
     """For each element, which run of equal ones it falls in once they are put in `order`."""
     numbers = xp.empty(len(order), INT64)

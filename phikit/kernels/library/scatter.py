@@ -1,6 +1,7 @@
 """Writes by index. Each op becomes rows of updates, and for each the place of its row in a copy.
 
-CuPy's own scatters let duplicates race, so there the updates of a row are first merged into one.
+CuPy's own scatters let duplicates race, so the updates of a row are first merged into one. On the
+CPU, short rows are quicker to update in turn, by a compiled walk.
 """
 
 import math
@@ -10,13 +11,20 @@ from typing import Any
 import numpy as np
 
 from phikit.arrays.host import number_as_array
-from phikit.dtypes import INT64, NUMBERS, UINT64, DType
+from phikit.dtypes import FLOAT32, INT64, NUMBERS, UINT64, DType
 from phikit.errors import BoundsError
+from phikit.kernels.cpu import walks
 from phikit.kernels.library.bounds import within
-from phikit.kernels.library.indexing import places_along, places_in, places_of
+from phikit.kernels.library.indexing import (
+    around,
+    bits_of,
+    lines_up,
+    places_along,
+    places_in,
+    places_of,
+)
 from phikit.kernels.library.ordering import (
     keys_of,
-    run_lengths,
     stable_order,
     starts_a_run,
     values_of,
@@ -25,9 +33,11 @@ from phikit.kernels.library.scans import doubled
 
 _WIDE = 16
 """Elements. From here rows are moved whole, and sorting their places costs little beside that."""
-_SPARSE = 16
-"""With this many rows for each update, sorting those costs less than converting all rows."""
-_UFUNCS = {"add": "add", "mean": "add", "mul": "multiply", "amax": "maximum", "amin": "minimum"}
+_CACHED = 1 << 16
+"""Elements. Up to here even wide rows can be walked column by column, as they stay in cache."""
+_SPARSE = 32
+"""With this many elements for each update, sorting those costs less than widening them all."""
+_UFUNCS = {"add": "add", "mul": "multiply", "amax": "maximum", "amin": "minimum"}
 
 
 def put_along_axis(
@@ -42,6 +52,16 @@ def put_along_axis(
     broadcast: bool,
 ) -> Any:
     shape, axis = ((arr.size,), 0) if axis is None else (arr.shape, axis)
+    if (
+        reduce in ("assign", "add", "mul")
+        and shape == arr.shape
+        and getattr(values, "shape", None) == indices.shape
+        and lines_up(xp, arr, indices, axis)
+        and _is_walked(xp, arr, values)
+    ):  # The walk can then find the places itself.
+        result, lanes = arr.copy(), around(indices.astype(INT64, copy=False), axis)
+        if _walk(lanes, around(values, axis), around(result, axis), reduce, include_self):
+            return result
     indices = within(xp, indices, shape[axis], "indices", from_end=True)
     places = places_along(xp, shape, indices, axis, broadcast)
     return _written(xp, arr, arr.ndim, places, values, "values", reduce, include_self)
@@ -102,14 +122,11 @@ def _written(
     if not updates.size:
         return x.copy()
     row = (math.prod(x.shape[depth:]),) if depth < x.ndim else ()
-    rows, updates = x.reshape(-1, *row), updates.reshape(-1, *row)
+    rows, places, updates = x.reshape(-1, *row), places.ravel(), updates.reshape(-1, *row)
     if reduce == "assign":
-        rows = _assigned(xp, rows, places.ravel(), updates)
-    elif reduce in ("amax", "amin"):
-        rows = _extremes(xp, rows, places.ravel(), updates, reduce, with_self)
-    else:
-        rows = _combined(xp, rows, places.ravel(), updates, reduce, with_self)
-    return rows.reshape(x.shape)
+        return _assigned(xp, rows, places, updates).reshape(x.shape)
+    reduced = {"mean": _means, "amax": _extremes, "amin": _extremes}.get(reduce, _combined)
+    return reduced(xp, rows, places, updates, reduce, with_self).reshape(x.shape)
 
 
 def _assigned(xp: Any, rows: Any, places: Any, updates: Any) -> Any:
@@ -128,42 +145,59 @@ def _extremes(xp: Any, rows: Any, places: Any, updates: Any, reduce: str, with_s
     return values_of(_combined(xp, keys[0], places, keys[1], reduce, with_self), rows.dtype)
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _combined(xp: Any, rows: Any, places: Any, updates: Any, reduce: str, with_self: bool) -> Any:
-    combine, width = getattr(xp, _UFUNCS[reduce]), rows.size // len(rows)
-    # Added one by one, floats need double precision. Added in pairs, they do not drift.
-    dtype = doubled(rows.dtype) if width < _WIDE else rows.dtype
-    if reduce == "mean" and dtype.kind in "iu":
-        dtype = INT64 if dtype.kind == "i" else UINT64
-    if xp is np and width < _WIDE and len(rows) < _SPARSE * max(len(places), 256):
-        result = rows.astype(dtype, order="C")
-        if not with_self:
-            result[places] = {np.add: 0, np.multiply: 1}.get(combine, updates)
-        elements = places if width == 1 else (places[:, None] * width + np.arange(width)).ravel()
-        combine.at(result.ravel(), elements, updates.astype(dtype, copy=False).ravel())
-        if reduce == "mean":
-            counts = np.bincount(places, minlength=len(rows)) + with_self
-            result = _divided(result, np.maximum(counts, 1))
-        return result.astype(rows.dtype, copy=False)
+@np.errstate(invalid="ignore")
+def _means(xp: Any, x: Any, places: Any, updates: Any, reduce: str, with_self: bool) -> Any:
+    wide = {"i": INT64, "u": UINT64}.get(x.dtype.kind, doubled(x.dtype))
+    totals = _combined(xp, x.astype(wide), places, updates.astype(wide), "add", with_self)
+    counts = xp.maximum(xp.bincount(places, minlength=len(x)) + with_self, 1)
+    if wide.kind in "iu":
+        return (totals // counts.astype(wide)).astype(x.dtype)
+    return xp.where(counts > 1, totals / counts, totals).astype(x.dtype)
 
-    places, totals, counts = _merged(xp, combine, places, updates, dtype)
-    if with_self:
-        combine(totals, rows.take(places, 0), out=totals)
-    result = rows.copy()
-    result[places] = _divided(totals, counts + with_self) if reduce == "mean" else totals
+
+def _combined(xp: Any, rows: Any, places: Any, updates: Any, reduce: str, with_self: bool) -> Any:
+    result, width = rows.copy(), rows.size // len(rows)
+    is_small = width < _WIDE or updates.size <= _CACHED
+    if is_small and _is_walked(xp, rows, updates):
+        places = np.ascontiguousarray(places)
+        lanes = np.ndarray((1, len(places), width), INT64, places, 0, (0, places.itemsize, 0))
+        _walk(lanes, updates.reshape(1, -1, width), result.reshape(1, -1, width), reduce, with_self)
+        return result
+    combine = getattr(xp, _UFUNCS[reduce])
+    with np.errstate(over="ignore", invalid="ignore"):
+        # In the precision of the walk, so that a GPU agrees with it. Pairs do not drift in any.
+        dtype = doubled(rows.dtype) if is_small else rows.dtype
+        places, totals = _merged(xp, combine, places, updates, dtype)
+        result[places] = combine(totals, rows.take(places, 0), out=totals) if with_self else totals
     return result
 
 
-def _merged(xp: Any, combine: Any, places: Any, updates: Any, dtype: DType) -> tuple[Any, ...]:
-    """The distinct places, the updates of each combined as a balanced tree, and their counts."""
+def _walk(indices: Any, updates: Any, result: Any, reduce: str, with_self: bool) -> bool:
+    """Update `result` in place, and say whether all indices were in range."""
+    operands = indices, updates, result
+    if reduce == "assign":
+        return walks.walk("put", bits_of(result.dtype), operands, reduce, True, False)
+    if result.dtype != FLOAT32:
+        return walks.walk("put", result.dtype, operands, reduce, with_self, False)
+    rows, size, columns = result.shape
+    totals = np.empty((rows, columns, size)).swapaxes(1, 2)
+    return walks.walk("put", FLOAT32, (*operands, totals), reduce, with_self, True)
+
+
+def _is_walked(xp: Any, x: Any, updates: Any) -> bool:
+    is_sparse = x.dtype == FLOAT32 and x.size > max(_SPARSE * updates.size, _CACHED)
+    return walks.serves(xp, updates) and x.dtype.kind != "b" and not is_sparse
+
+
+def _merged(xp: Any, combine: Any, places: Any, updates: Any, dtype: DType) -> tuple[Any, Any]:
+    """The distinct places, and the updates of each combined as a balanced tree."""
     order = stable_order(xp, places)
     places = places[order]
     starts = starts_a_run(xp, places)
     firsts = xp.flatnonzero(starts)
-    counts = run_lengths(xp, firsts, len(places))
     terms = updates.take(order, 0).astype(dtype, copy=False)
     if len(firsts) == len(places):
-        return places, terms, counts
+        return places, terms
     # In each round a term takes in the one `step` after it, if that is in the same run.
     ranks = xp.arange(len(places)) - firsts.take(starts.cumsum() - 1)
     waiting, step = xp.flatnonzero(ranks), 1
@@ -173,9 +207,4 @@ def _merged(xp: Any, combine: Any, places: Any, updates: Any, dtype: DType) -> t
         pairs = terms.take(due - step, 0)
         terms[due - step] = combine(pairs, terms.take(due, 0), out=pairs)
         step *= 2
-    return places[firsts], terms.take(firsts, 0), counts
-
-
-def _divided(totals: Any, counts: Any) -> Any:
-    counts = counts.astype(totals.dtype)
-    return totals // counts if totals.dtype.kind in "iu" else totals / counts
+    return places[firsts], terms.take(firsts, 0)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from phikit.kernels.library.indexing import lanes_at
+from phikit.dtypes import INT64
+from phikit.kernels.cpu import walks
+from phikit.kernels.library.indexing import around, lanes_at
 from phikit.kernels.library.ordering import (
     is_not_zero,
     keys_of,
     order_of_rows,
-    run_lengths,
     run_numbers,
     sorted_keys,
     stable_order,
@@ -34,6 +35,12 @@ def argsort(xp: Any, x: Any, *, axis: int | None, descending: bool) -> Any:
 
 
 def topk(xp: Any, x: Any, *, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
+    if 0 < k <= walks.MAX_K and walks.serves(xp, x):
+        shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
+        values, order = np.empty(shape, x.dtype), np.empty(shape, INT64)
+        operands = around(x, axis), around(values, axis), around(order, axis)
+        walks.walk("top", x.dtype, operands, largest)
+        return values, order
     lanes = xp.ascontiguousarray(_as_last(x, axis))
     size = lanes.shape[-1]
     # CuPy selects by sorting, so there nothing is saved.
@@ -71,7 +78,9 @@ def unique(
         if return_inverse:
             extras.append(run_numbers(xp, order, starts).reshape(x.shape if axis is None else -1))
     if return_counts:
-        extras.append(run_lengths(xp, firsts, len(items)))
+        ends = xp.full(len(firsts), len(items), INT64)
+        ends[:-1] = firsts[1:]
+        extras.append(ends - firsts)
     return (values, *extras) if extras else values
 
 
@@ -100,8 +109,8 @@ def _first_in_order(rows: np.ndarray, k: int, largest: bool) -> np.ndarray:
     is_out = rows < cut if largest else rows > cut
     places = np.logical_not(is_out, out=is_out).ravel().nonzero()[0]
     if len(places) == count * k:
-        places = places.reshape(count, k)
-        return lanes_at(np, places, _order(np, rows.take(places), largest), 1) % size
+        kept = places.reshape(count, k)
+        return lanes_at(np, kept, _order(np, rows.take(kept), largest), 1) % size
     # Some rows have NaNs or ties at the cut, and so more than k candidates.
     row_of = places // size
     order = _order(np, rows.take(places), largest)
