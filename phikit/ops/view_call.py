@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from phikit import dispatch
-from phikit.arrays import views
+from phikit.arrays import host, views
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.device_array import DeviceArray
 from phikit.arrays.operand import CPU, VECTOR_BYTES
 from phikit.dispatch import Kernel, Key, Op
+from phikit.dtypes import DType
 from phikit.errors import PhikitError, ShapeError
+from phikit.kernels.library.copies import copy_into, is_large
 from phikit.meta import MetaTensor
 from phikit.meta.views import View, Viewed
 from phikit.ops.call import MAX_PLANS, frozen, plain_copy
 from phikit.ops.library import LibraryCaller
+from phikit.ops.memory import recycling
 from phikit.trace.containers import interceptor_among
 from phikit.trace.numbers import pinned
 from phikit.trace.recorder import recorder_among
-
-_TILED_COPY_FROM = 1 << 17
-"""Elements. Under this NumPy copies as quickly, and nothing has to compile."""
 
 
 class ViewCaller:
@@ -85,7 +85,7 @@ class ViewCaller:
         kernel = dispatch.find(Key(self.op.name, device, "strided"), {meta.dtype})
         steps = [kernel.plan(xp or np)(view, meta.ndim) for view in viewed.views]
         if xp is np and len(steps) == 1 and viewed.views[0].dims is None:
-            steps = [_tiling(meta, viewed.views[0]) or steps[0]]
+            steps = [_tiling(meta, x.dtype, viewed.views[0]) or steps[0]]
         elif xp is None:
             kind = _of_device_array if isinstance(x, DeviceArray) else _of_any_array
             steps = [
@@ -120,16 +120,23 @@ def _giving(viewed: Viewed) -> Callable[[Any], Any]:
     return (lambda x: results) if isinstance(results, MetaTensor) else lambda x: list(results)
 
 
-def _tiling(x: MetaTensor, view: View) -> Callable[[Any], Any] | None:
+def _tiling(x: MetaTensor, dtype: DType, view: View) -> Callable[[Any], Any] | None:
     """The reshape of a NumPy array so large that phikit's copy beats NumPy's, if one is needed."""
+
+    if not is_large(np, x.size or 0):
+        return None
+    shape: Any = x.shape
+    allocate = recycling(functools.partial(np.empty, shape, dtype), host.NUMPY, x)
 
     def reshape(array: Any) -> Any:
         try:
             return array.reshape(view.shape, copy=False)
         except ValueError:
-            return plain_copy(adopt(array, "x")).array.reshape(view.shape)
+            out = allocate()
+            copy_into(np, out, array)
+            return out.reshape(view.shape)
 
-    return reshape if (x.size or 0) >= _TILED_COPY_FROM else None
+    return reshape
 
 
 def _of_device_array(view: View, step: Any, x: Any) -> Any:
