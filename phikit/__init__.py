@@ -15,12 +15,14 @@ from phikit.ops.creation import *
 from phikit.ops.elementwise import *
 from phikit.ops.experts import *
 from phikit.ops.explain import explain
+from phikit.ops.files import *
 from phikit.ops.fuse import fuse
 from phikit.ops.indexing import *
 from phikit.ops.linalg import *
 from phikit.ops.logic import *
 from phikit.ops.losses import *
 from phikit.ops.memory import release_memory
+from phikit.ops.noise import *
 from phikit.ops.normalization import *
 from phikit.ops.norms import *
 from phikit.ops.random import *

@@ -49,6 +49,10 @@ class BoundsError(PhikitError, IndexError):
     """An index, or another value in an array, is outside the range that its use allows."""
 
 
+class FormatError(PhikitError, ValueError):
+    """A file does not hold what it should."""
+
+
 class OutputError(PhikitError, ValueError):
     """`out` cannot be written safely."""
 

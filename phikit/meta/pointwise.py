@@ -120,8 +120,8 @@ def infer_cast(x: MetaTensor, dtype: Any) -> Inference:
     return infer_pointwise({"x": x}, (x.dtype,), as_dtype(dtype))
 
 
-def infer_fill(x: MetaTensor, value: MetaTensor) -> Inference:
-    check_kind("value", value, "biufc" if x.dtype.kind == "c" else "biuf")
+def infer_fill(x: MetaTensor, value: MetaTensor, name: str = "value") -> Inference:
+    check_kind(name, value, "biufc" if x.dtype.kind == "c" else "biuf")
     # A Python float is left for the kernel to truncate, as `cast` does.
     given = common_dtype(x, value) if isinstance(value, Number) else x.dtype
     return infer_pointwise({"x": x, "value": value}, (x.dtype, given), x.dtype)

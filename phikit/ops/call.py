@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -98,6 +98,15 @@ class Replaying(ABC):
         if self._repeats >= self.patience and isinstance(self.run, functools.partial):
             self.run = shortcuts().entry_point(self._call, self.pinned, (current_flags, observer))
         return True
+
+    def remember(
+        self, fingerprint: bytes, run: Any, arguments: tuple[Any, ...], arrays: Container[int]
+    ) -> None:
+        """Add one of the `replays`, if the fingerprint says all there is to say of the call."""
+        if held := shortcuts().named_in_full(arguments, arrays):
+            if len(self.replays) >= MAX_PLANS:
+                self.replays.clear()
+            self.replays[fingerprint] = run, len(arguments), held
 
 
 class Caller(Replaying):

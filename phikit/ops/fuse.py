@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -193,7 +193,7 @@ class _FusedCaller(Replaying):
         if isinstance(plan, Schedule):
             run = self._runner(trace, plan, arguments)
             if is_repeatable and plan.job.device == CPU and self.note(plan) and fingerprint:
-                self._remember(fingerprint, run, arguments, arrays)
+                self.remember(fingerprint, run, arguments, arrays)
             return run(arguments)
 
         operands = [self._operand(source, arguments, adopted) for source in trace.sources]
@@ -217,14 +217,6 @@ class _FusedCaller(Replaying):
             (each.operand_in, self._name_of(each.position, arguments)) for each in trace.sources
         ]
         return lambda given: rebuild(run([operand_in(given, name) for operand_in, name in named]))
-
-    def _remember(
-        self, fingerprint: bytes, run: Any, arguments: tuple[Any, ...], arrays: Container[int]
-    ) -> None:
-        if held := shortcuts().named_in_full(arguments, arrays):
-            if len(self.replays) >= MAX_PLANS:
-                self.replays.clear()
-            self.replays[fingerprint] = run, len(arguments), held
 
     def _plan(
         self, arguments: tuple[Any, ...], adopted: dict[int, Operand], pinned: frozenset[int]

@@ -13,6 +13,7 @@ from phikit.meta import MetaTensor, Number
 from phikit.meta.elementwise import common_dtype
 from phikit.trace.graph import Graph
 from phikit.trace.recorder import Recorder
+from phikit.trace.scope import recording
 from phikit.trace.tracer import Tracer
 
 MAX_PATHS = 256
@@ -26,6 +27,8 @@ class _Fork(NamedTuple):
 
 
 class _PathRecorder(Recorder):
+    has_arrays = False
+
     def __init__(self, function: Callable[..., Any], dtypes: Sequence[DType]) -> None:
         super().__init__()
         self.function, self.scalars = function, [MetaTensor.trusted((), each) for each in dtypes]
@@ -80,5 +83,6 @@ class _PathRecorder(Recorder):
 def trace_scalars(function: Callable[..., Any], dtypes: Sequence[DType]) -> Graph:
     """A graph with one output, in which the paths are joined by `where`. Numbers are literals."""
     recorder = _PathRecorder(function, dtypes)
-    tree = recorder.explore({})
+    with recording(recorder):
+        tree = recorder.explore({})
     return recorder.graph_of([recorder.joined(tree, recorder.result_dtype())])

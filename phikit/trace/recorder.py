@@ -46,6 +46,9 @@ class Source(NamedTuple):
 
 
 class Recorder:
+    has_arrays = True
+    """False for a function of scalars, in which an element has no position."""
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.sources: list[Source] = []

@@ -10,6 +10,8 @@ from phikit.kernels.scalar import (
     logarithm,
     logic,
     power,
+    random,
+    sequences,
     special,
     trigonometry,
 )
@@ -25,6 +27,8 @@ __all__ = [
     "logarithm",
     "logic",
     "power",
+    "random",
+    "sequences",
     "special",
     "trigonometry",
 ]

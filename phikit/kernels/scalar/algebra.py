@@ -166,6 +166,6 @@ def scale_after_bias(x: Lanes, factor: Lanes, bias: Lanes) -> Lanes:
     return multiply(add(x, bias), factor)
 
 
-@scalar(cost=0)
+@scalar(cost=0, aliases=["full_like"])
 def fill(x: Lanes, value: Lanes) -> Lanes:
     return value
