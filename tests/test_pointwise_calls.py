@@ -16,7 +16,7 @@ from tests.test_pointwise_values import BINARY, UNARY
 
 OPS = sorted(
     {*UNARY, *BINARY, *(case.op or name for name, case in EXACT.items())}
-    | {"cast", "where", "elementwise_pow", "add_n", "swiglu", "label_smooth"}
+    | {"cast", "where", "elementwise_pow", "add_n", "div_scale", "swiglu", "label_smooth"}
 )
 NUMPY_NAMES = {"less_than": "less", "greater_than": "greater", "elementwise_pow": "power"}
 

@@ -8,11 +8,11 @@ from phikit.arrays.adopt import meta_of
 from phikit.errors import ArgumentError, ShapeError
 from phikit.meta.pointwise import FLOAT, check_kind
 from phikit.ops.algebra import assign, scale
-from phikit.ops.elementwise import add
+from phikit.ops.elementwise import add, divide
 from phikit.ops.fuse import fused_op
 from phikit.ops.pointwise import caller_of, published
 
-__all__ = ["add_n", "label_smooth", "swiglu"]
+__all__ = ["add_n", "div_scale", "label_smooth", "swiglu"]
 
 MAX_TERMS = 32
 """The most arrays that one kernel adds. More would be slow to compile, and no faster to read."""
@@ -45,6 +45,7 @@ def _smoothed(label: Any, prior_dist: Any, epsilon: Any) -> Any:
 
 
 _add_n = fused_op("add_n", _sum_of)
+_div_scale = fused_op("div_scale", lambda x, scale: divide(x, scale))
 _swiglu = caller_of("swiglu", FLOAT, ("x", "y"))
 _swiglu_of_halves = fused_op("swiglu", _gate_halves)
 _label_smooth = fused_op("label_smooth", _smoothed)
@@ -59,6 +60,12 @@ def add_n(inputs: Sequence[Any], *, out: Any = None) -> Any:
     while len(terms) > MAX_TERMS:
         terms = [_add_n.run(*terms[:MAX_TERMS]), *terms[MAX_TERMS:]]
     return _into(out, _add_n.run(*terms))
+
+
+@published
+def div_scale(x: Any, scale: Any = 1, *, out: Any = None) -> Any:
+    """x / scale, which unlike x * (1 / scale) is rounded once."""
+    return _into(out, _div_scale.run(x, scale))
 
 
 @published

@@ -11,6 +11,7 @@ import numpy as np
 
 from phikit.dtypes import DType, compute_dtype
 from phikit.errors import ArgumentError, ShapeError
+from phikit.meta.arguments import check_rank
 from phikit.meta.pointwise import check_kind
 from phikit.meta.tensor import Shape, as_flag
 from phikit.ops.algebra import rsqrt
@@ -29,7 +30,15 @@ from phikit.ops.rows import (
     written_to,
 )
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
+__all__ = [
+    "batch_norm",
+    "fast_ln",
+    "fused_rms_norm_ext",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "rms_norm",
+]
 
 
 @public
@@ -89,8 +98,44 @@ def _rms_norm(x: Array, weight: Array, shape: Any, eps: Any, stats: Any) -> Any:
     x, dims = as_float(x), _last_dims(x, shape)
     (weight,) = _parameters(x, x.shape[dims[0] :], weight=weight)
     eps = np.finfo(compute_dtype(x.dtype)).eps if eps is None else eps
+    return _over_rms(x, dims, weight, eps, stats)
+
+
+def _over_rms(x: Array, dims: tuple[int, ...], weight: Array, eps: Any, stats: Any) -> Any:
     factor = _inverse_spread((x * x).mean(dims, keepdims=True), eps)
     return _with_stats(_scaled(x * factor, weight, None, x.dtype), stats, dims, factor)
+
+
+@public
+def fast_ln(
+    x: Any, scale: Any, bias: Any, epsilon: float = 1e-5, *, return_stats: bool = False
+) -> Any:
+    """`layer_norm` of the last dim, with the statistics (mean, 1 / sqrt(variance + epsilon))."""
+    return _fast_ln.run(x, scale, bias, epsilon, return_stats)
+
+
+@traced(operands=3)
+def _fast_ln(x: Array, scale: Array, bias: Array, epsilon: Any, stats: Any) -> Any:
+    x, dims, eps = as_float(x), _last_dim(x), as_real(epsilon, "epsilon")
+    scale, bias = _parameters(x, x.shape[-1:], scale=scale, bias=bias)
+    moments = moments_of(x, dims)
+    result = _scaled(_standardized(x, moments, eps), scale, bias, x.dtype)
+    return _with_stats(result, stats, dims, moments.mean, _inverse_spread(moments.variance, eps))
+
+
+@public
+def fused_rms_norm_ext(
+    x: Any, scale: Any, epsilon: float = 1e-5, *, return_stats: bool = False
+) -> Any:
+    """`rms_norm` of the last dim."""
+    return _fused_rms_norm_ext.run(x, scale, epsilon, return_stats)
+
+
+@traced(operands=2)
+def _fused_rms_norm_ext(x: Array, scale: Array, epsilon: Any, stats: Any) -> Any:
+    x, dims = as_float(x), _last_dim(x)
+    (scale,) = _parameters(x, x.shape[-1:], scale=scale)
+    return _over_rms(x, dims, scale, as_real(epsilon, "epsilon"), stats)
 
 
 @public
@@ -274,6 +319,11 @@ def _last_dims(x: Array, shape: Any) -> tuple[int, ...]:
     return tuple(range(x.ndim - len(sizes), x.ndim))
 
 
+def _last_dim(x: Array) -> tuple[int]:
+    check_rank("x", x, 1)
+    return (x.ndim - 1,)
+
+
 def _channels_of(x: Array, least_rank: int) -> Any:
     if x.ndim < least_rank:
         raise ShapeError(
@@ -292,7 +342,7 @@ def _parameters(x: Array, shape: Shape, view: Shape | None = None, **given: Arra
                     f"argument '{name}' has shape {each.shape}, expected {shape} for x: {x}"
                 )
     return [
-        each if each is None else _widened(each.reshape(view or shape), x.dtype)
+        each if each is None else _widened(each.reshape(view) if view else each, x.dtype)
         for each in given.values()
     ]
 

@@ -97,6 +97,7 @@ add_example("logit", by_torch(torch.logit), lambda x: below_one(positive(x)), op
 add_example("round", np.round, anywhere, options=[(), (-1,)])
 add_example("clip", np.clip, anywhere, options=[(-1, 1), (None, 0.5), (0.25, None)])
 add_example("cast", np.astype, anywhere, options=[("float32",), ("float64",), ("int32",)])
+add_example("div_scale", np.divide, anywhere, options=[(3.0,), (-2,)])
 add_example("fill", np.full_like, anywhere, options=[(2.5,)])
 add_example(
     "scale",

@@ -100,6 +100,26 @@ def rms_norm(draw):
 
 
 @example(on_data=0)
+def fast_ln(draw):
+    def answer(x, scale, bias, epsilon):
+        return functional.layer_norm(x, x.shape[-1:], scale, bias, epsilon)
+
+    x = draw.array(draw.shape(1, 3, least=2))
+    arguments = x, draw.array(x.shape[-1]), draw.array(x.shape[-1]), 0.01
+    return with_stats(draw, answer, lambda x: (x.mean(-1), (x.var(-1) + 0.01) ** -0.5), *arguments)
+
+
+@example(on_data=0)
+def fused_rms_norm_ext(draw):
+    def answer(x, scale, epsilon):
+        return functional.rms_norm(x, x.shape[-1:], scale, epsilon)
+
+    x = draw.array(draw.shape(1, 3))
+    arguments = x, draw.array(x.shape[-1]), 0.01
+    return with_stats(draw, answer, lambda x: [((x * x).mean(-1) + 0.01) ** -0.5], *arguments)
+
+
+@example(on_data=0)
 def group_norm(draw):
     def answer(x, groups, weight, bias, eps):
         weight = torch.ones(channels, dtype=x.dtype) if weight is None else weight
