@@ -115,6 +115,16 @@ def test_a_constant_is_kept_exactly(value):
     assert_identical(pk.coalesce_tensor([X], fill_value=value)[1], np.full_like(X, value))
 
 
+def test_attributes_that_look_alike_share_no_plan():
+    wide, narrow = np.array([1], "<i8"), np.array([1, 0], "<i4")
+    assert [len(pk.split(X, cuts)) for cuts in (wide, narrow, wide[0], 1)] == [2, 3, 1, 1]
+    pk.getitem(X, 1), pk.unbind(X, 1)
+    for call in (pk.getitem, pk.unbind):
+        for one in (True, 1.0, "1"):
+            with pytest.raises(ArgumentError):
+                call(X, one)
+
+
 def test_huge_attributes_cost_nothing():
     assert_identical(pk.roll(X, 3**80 + 1, 1), np.roll(X, 1, 1))
     assert_identical(pk.tril(X, 2**80), X)
@@ -137,6 +147,8 @@ def test_coalesced_arrays_are_views_of_the_buffer(held):
         (lambda x: x.reshape(0, -1, 2, copy_zero=True), (None, 3, 2)),
         (lambda x: x.reshape(-1, 3), (None, 3)),
         (lambda x: x.reshape(4, 3), (4, 3)),
+        (lambda x: x.reshape(None, 4), (None, 4)),
+        (lambda x: x.reshape(None, 4, -1), (None, 4, None)),
         (lambda x: x[-1, 1:], (5,)),
         (lambda x: x[:2], (None, 6)),
         (lambda x: x.view_slice(1, 3), (2, 6)),

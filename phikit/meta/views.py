@@ -61,15 +61,13 @@ def reshape(x: MetaTensor, shape: Any, copy_zero: Any) -> Viewed:
         raise ShapeError(f"argument 'shape' is {shape}, expected at most one -1")
     count, taken = _known_product(x.shape), _known_product(sizes)
     unknown, unknown_taken = x.shape.count(None), sizes.count(None)
-    # As many unknown sizes on both sides are taken to be the same ones, and so cancel.
-    if unknown == unknown_taken or (not unknown_taken and not count):
-        if -1 in sizes and taken and not count % taken:
-            sizes[sizes.index(-1)], taken = count // taken, count
-        fits = taken == count and -1 not in sizes
-    elif -1 in sizes:
+    if -1 in sizes:
+        # As many unknown sizes on both sides are taken to be the same ones, and so cancel.
+        if taken and not count % taken and (unknown == unknown_taken or not count):
+            sizes[sizes.index(-1)] = count // taken
         fits = taken > 0 and (unknown > 0 or count % taken == 0)
-    elif unknown and unknown_taken:
-        fits = True
+    elif bool(unknown) == bool(unknown_taken):
+        fits = unknown > 0 or taken == count
     else:
         whole, part = (taken, count) if unknown else (count, taken)
         fits = whole % part == 0 if part else not whole

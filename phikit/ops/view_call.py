@@ -1,6 +1,7 @@
 """Runs a view op: work out its views once, and take them in the way that suits the array."""
 
 import functools
+import marshal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,21 +30,29 @@ from phikit.trace.recorder import recorder_among
 class ViewCaller:
     """Defines the op that is named as its meta function is. `run(x, *others)` is its call."""
 
-    def __init__(self, infer: Callable[..., Viewed], *operands: str) -> None:
+    def __init__(
+        self, infer: Callable[..., Viewed], *operands: str, takes_slices: bool = False
+    ) -> None:
         name, operands = infer.__name__, ("x", *operands)
         self.op = dispatch.ops[name] = Op(name, operands, infer, True)
         for backend in dispatch.BACKENDS:
             planner = "phikit.kernels.library.views:plan"
             dispatch.add(Kernel(Key(name, backend, "strided"), "view", planner))
         self._general = LibraryCaller(self.op, operands)
-        self._key_of = frozen if len(operands) == 1 else _shapes_of
+        # A view is so quick that `frozen` would take most of its time.
+        self._spell: Callable[[Any], Any] = repr if takes_slices else _marshalled
+        if len(operands) > 1:
+            self._spell = _shapes_of
         self._plans: dict[Any, Callable[[Any], Any]] = {}
         dispatch.on_change.append(self._plans.clear)
 
     def run(self, x: Any, *others: Any) -> Any:
         try:
-            key: Any = type(x), x.shape, x.dtype, self._key_of(others)
+            key: Any = type(x), x.shape, x.dtype, self._spell(others)
             plan = self._plans.get(key)
+            if plan is None and not (self._spell is _shapes_of or (key[3] and _is_literal(others))):
+                key = *key[:3], frozen(others)
+                plan = self._plans.get(key)
         except (AttributeError, TypeError):  # A list, say.
             key = plan = None
         if plan is not None:
@@ -94,6 +103,22 @@ class ViewCaller:
         if isinstance(viewed.results, MetaTensor):
             return steps[0]
         return lambda x: [step(x) for step in steps]
+
+
+def _marshalled(attributes: tuple[Any, ...]) -> bytes | None:
+    try:
+        return marshal.dumps(attributes, 2)  # Later versions also say which objects are shared.
+    except ValueError:
+        return None
+
+
+def _is_literal(thing: Any) -> bool:
+    """Whether `marshal` and `repr` spell it in full, and as they spell nothing else."""
+    if type(thing) is slice:
+        thing = thing.start, thing.stop, thing.step
+    if type(thing) in (tuple, list):
+        return all(map(_is_literal, thing))
+    return type(thing) in (int, bool) or thing is None or thing is ...
 
 
 def _shapes_of(arrays: Sequence[Any]) -> Any:

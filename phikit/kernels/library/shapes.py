@@ -125,24 +125,28 @@ def tril(xp: Any, x: Any, k: int) -> Any:
 
 
 def _masked(xp: Any, x: Any, k: int, *, is_upper: bool) -> Any:
-    if is_large(xp, x.size):
-        out, kept = np.empty(x.shape, x.dtype), _triangle(np, *x.shape[-2:], k, is_upper)
-        by_name.where(kept, bits_of(x), 0, out=bits_of(out))
-        return out
     if not x.size:
         return x.copy()
-    kept = (_small_triangle if xp is np else _triangle)(xp, *x.shape[-2:], k, is_upper)
-    return xp.where(kept, x, xp.zeros((), x.dtype))
+    rows, columns = x.shape[-2:]
+    if is_large(xp, x.size):
+        out, kept = np.empty(x.shape, x.dtype), _triangle(np, rows, columns, k, is_upper, "bool")
+        by_name.where(kept, bits_of(x), 0, out=bits_of(out))
+        return out
+    if xp is np and x.itemsize <= 8:  # NumPy's `&` is vectorised, and its `where` is not.
+        kept = _small_triangle(np, rows, columns, k, is_upper, f"u{x.itemsize}")
+        return (bits_of(x) & kept).view(x.dtype)
+    return xp.where(_triangle(xp, rows, columns, k, is_upper, "bool"), x, xp.zeros((), x.dtype))
 
 
-def _triangle(xp: Any, rows: int, columns: int, k: int, is_upper: bool) -> Any:
-    """A mask that stores one flag for each diagonal. Each row starts one flag earlier."""
-    diagonals, k = xp.arange(1 - rows, columns), min(max(k, -rows), columns)
-    kept = diagonals >= k if is_upper else diagonals <= k
-    return xp.lib.stride_tricks.as_strided(kept, (rows, columns), (1, 1))[::-1]
+def _triangle(xp: Any, rows: int, columns: int, k: int, is_upper: bool, dtype: str) -> Any:
+    """A mask of all bits or none, stored once for each diagonal. Each row starts one earlier."""
+    k, kept = min(max(k, -rows), columns), xp.zeros(rows + columns - 1, dtype)
+    part = slice(max(rows - 1 + k, 0), None) if is_upper else slice(rows + k)
+    kept[part] = ~kept[part]
+    return xp.lib.stride_tricks.as_strided(kept, (rows, columns), kept.strides * 2)[::-1]
 
 
-_small_triangle = functools.lru_cache(maxsize=64)(_triangle)
+_small_triangle = functools.lru_cache(maxsize=32)(_triangle)
 
 
 def numel(xp: Any, x: Any) -> Any:
