@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from phikit.dtypes import is_narrow
+import phikit as pk
+from phikit.dtypes import as_dtype, is_narrow
 from phikit.spmd import events
 from phikit.spmd.pieces import from_local
 from phikit.spmd.resharding import cost
@@ -103,3 +104,17 @@ def check_pairs(mesh, shape, pairs, *, total=np.asarray, put=np.asarray, get=np.
         counted.append(received)
         assert sum(step.bytes for step in steps) == planned[-1]
     assert total(np.array(counted)).tolist() == planned
+
+
+def check_reduction(mesh, kind, name):
+    dtype, sharding = as_dtype(name), Sharding([()], {"a": kind})
+    terms = np.random.default_rng(0).choice([0, 1, 2, -1], (mesh.size, 7))
+    terms = (terms * mesh.size if kind == "avg" else terms).astype(dtype)
+    x, value = built_from(terms, mesh, sharding)
+    value = value.astype(dtype)
+    assert_holds(x.reshard(("a",)), value)
+    assert x.gather().dtype == dtype
+    for spec in (None, ("a",)):
+        assert_holds(pk.shard(value, mesh, spec).reshard(sharding), value)
+
+

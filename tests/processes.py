@@ -1,6 +1,7 @@
 """Runs a script in a fresh interpreter."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -33,6 +34,19 @@ def finish(process):
 
 def run(script, **environment):
     return finish(start(script, **environment))
+
+
+def mpiexec(ranks, *arguments):
+    """The finished job of `python *arguments` on so many ranks. A hang counts as a failure."""
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    command = [launcher, "-n", str(ranks), sys.executable, *arguments]
+    pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, text=True, **pipes) as job:
+        try:
+            printed = job.communicate(timeout=300)
+        finally:
+            job.terminate()  # Unlike a kill, this lets the launcher end the ranks.
+    return subprocess.CompletedProcess(command, job.returncode, *printed)
 
 
 def workers():

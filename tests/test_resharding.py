@@ -1,4 +1,4 @@
-"""The cost model, and resharding in one process. `test_mpi.py` runs these checks on MPI too."""
+"""The cost model, and resharding in one process. `test_transports.py` has MPI."""
 
 import itertools
 import random
@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import phikit as pk
-from phikit.dtypes import NAMES, as_dtype
+from phikit.dtypes import NAMES
 from phikit.spmd.resharding import cost, route
 from phikit.spmd.sharding import REDUCTIONS, Sharding
-from tests.meshes import all_shardings, assert_holds, built_from, check_pairs, piece_of
+from tests.meshes import all_shardings, assert_holds, built_from, check_pairs, check_reduction, piece_of
 
 LINE, GRID, CUBE = pk.Mesh(a=3), pk.Mesh(a=2, b=3), pk.Mesh(a=2, b=3, c=2)
 EXHAUSTIVE = pytest.mark.exhaustive
@@ -109,18 +109,6 @@ def test_peak_memory_follows_the_larger_shard(source, partial, target):
     finally:
         tracemalloc.stop()
     assert peak < 2.5 * larger * mesh.size
-
-
-def check_reduction(mesh, kind, name):
-    dtype, sharding = as_dtype(name), Sharding([()], {"a": kind})
-    terms = np.random.default_rng(0).choice([0, 1, 2, -1], (mesh.size, 7))
-    terms = (terms * mesh.size if kind == "avg" else terms).astype(dtype)
-    x, value = built_from(terms, mesh, sharding)
-    value = value.astype(dtype)
-    assert_holds(x.reshard(("a",)), value)
-    assert x.gather().dtype == dtype
-    for spec in (None, ("a",)):
-        assert_holds(pk.shard(value, mesh, spec).reshard(sharding), value)
 
 
 def takes(kind, name):
