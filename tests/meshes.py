@@ -116,5 +116,3 @@ def check_reduction(mesh, kind, name):
     assert x.gather().dtype == dtype
     for spec in (None, ("a",)):
         assert_holds(pk.shard(value, mesh, spec).reshard(sharding), value)
-
-

@@ -11,7 +11,14 @@ import phikit as pk
 from phikit.dtypes import NAMES
 from phikit.spmd.resharding import cost, route
 from phikit.spmd.sharding import REDUCTIONS, Sharding
-from tests.meshes import all_shardings, assert_holds, built_from, check_pairs, check_reduction, piece_of
+from tests.meshes import (
+    all_shardings,
+    assert_holds,
+    built_from,
+    check_pairs,
+    check_reduction,
+    piece_of,
+)
 
 LINE, GRID, CUBE = pk.Mesh(a=3), pk.Mesh(a=2, b=3), pk.Mesh(a=2, b=3, c=2)
 EXHAUSTIVE = pytest.mark.exhaustive

@@ -6,9 +6,11 @@ from typing import Any
 
 from phikit.arrays import host
 from phikit.arrays.operand import Library, Spec
+from phikit.dispatch import by_name
 from phikit.meta import MetaTensor
 
 
+@by_name.offer
 def recycling(
     allocate: Callable[..., Any], library: Library, *made: Spec | MetaTensor
 ) -> Callable[..., Any]:

@@ -10,6 +10,7 @@ from phikit.arrays.driver import driver_for
 from phikit.arrays.operand import CPU, Spec, dense_strides
 from phikit.dispatch import by_name
 from phikit.dtypes import DType, as_dtype
+from phikit.meta.tensor import MetaTensor
 from phikit.spmd.sharding import Block
 
 
@@ -38,7 +39,8 @@ def part(array: Any, index: Block) -> Any:
 def empty(like: Any, shape: tuple[int, ...], dtype: DType | None = None) -> Any:
     """New row-major memory of the library, device and by default the dtype of `like`."""
     if type(like) is np.ndarray:
-        return np.empty(shape, dtype or like.dtype)
+        made = MetaTensor.trusted(shape, dtype or like.dtype)
+        return by_name.recycling(np.empty, host.NUMPY, made)(shape, made.dtype)
     model = adopt(like, "like")
     dtype = dtype or as_dtype(model.spec.dtype)
     spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, model.spec.device)
