@@ -67,6 +67,26 @@ def test_a_large_depthwise_convolution(data_format, multiplier, options):
     np.testing.assert_allclose(np.moveaxis(result, dim, 1), answer, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    "op, peer, options",
+    [
+        (pk.conv2d, functional.conv2d, {"stride": 2, "padding": (1, 0)}),
+        pytest.param(pk.conv2d, functional.conv2d, {}, marks=pytest.mark.exhaustive),
+        pytest.param(
+            pk.conv2d_transpose,
+            functional.conv_transpose2d,
+            {"stride": 2, "padding": 1},
+            marks=pytest.mark.exhaustive,
+        ),
+    ],
+)
+def test_a_large_layer_of_many_channels(op, peer, options):
+    operands = floats(2, 16, 33, 40), floats(16, 16, 3, 3), floats(16)
+    answer = peer(*map(torch.tensor, operands), **options)
+    np.testing.assert_allclose(op(*operands, **options), answer, atol=1e-10)
+
+
+@pytest.mark.exhaustive
 def test_windows_are_never_all_laid_out():
     x, weight = np.ones((1, 4, 256, 256), np.float32), np.ones((1, 4, 9, 9), np.float32)
     assert peak_bytes(pk.conv2d, x, weight) < 81 * x.nbytes / 8

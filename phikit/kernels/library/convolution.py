@@ -23,6 +23,8 @@ _SCRATCH = 1 << 20
 _LEAST_WINDOWS = 512
 """BLAS packs the filters anew for each block, which fewer windows would not pay for."""
 _MOST_FUSED_TAPS = 64
+_OWN_LOOPS_FROM = 1 << 15
+"""Elements. From here phikit's loops copy short strided rows faster than NumPy's."""
 
 Sizes = tuple[int, ...]
 Box = tuple[Any, ...]
@@ -40,8 +42,9 @@ class _Block(NamedTuple):
     windows: Box
     source: Box
     """The part of the images that these windows read."""
-    padded: Sizes | None
-    """Its sizes with the zeros around it, if it has any."""
+    has_zeros: bool
+    padded: Sizes
+    """Its sizes with the zeros around it."""
     inside: Box
 
 
@@ -71,9 +74,9 @@ def conv2d(
 conv3d = conv2d
 
 
-def depthwise_conv2d(xp: Any, input: Any, *operands: Any, **attributes: Any) -> Any:
+def depthwise_conv2d(xp: Any, input: Any, weight: Any, bias: Any, **attributes: Any) -> Any:
     groups = input.shape[attributes["data_format"].index("C")]
-    return conv2d(xp, input, *operands, groups=groups, **attributes)
+    return conv2d(xp, input, weight, bias, groups=groups, **attributes)
 
 
 @np.errstate(all="ignore")
@@ -149,36 +152,31 @@ def _correlate(
     xp: Any, images: Any, filters: Any, bias: Any, results: Any, walk: _Walk, is_last: bool
 ) -> None:
     groups, count, channels = filters.shape[:3]
-    taps = filters.shape[3:]
-    depth, rank = channels * math.prod(taps), len(taps)
+    taps, space = filters.shape[3:], (results.shape[0], *results.shape[3:])
+    depth, is_large = channels * math.prod(taps), images.size >= FUSED_FROM
     # With a channel to a group, laying the windows out would cost more than all the arithmetic.
-    by_taps = channels == 1 and count < 4 and depth <= _MOST_FUSED_TAPS and groups > 1
-    by_taps = by_taps and images.size >= FUSED_FROM
+    by_taps = is_large and groups > 1 and channels == 1 and count < 4 and depth <= _MOST_FUSED_TAPS
+    # Windows are copied in runs: of their rows, or of channels once those are moved last.
+    run = space[-1] if walk.stride[-1] == 1 else 1
+    by_pixels = is_last or (is_large and min(channels, depth // 4) > max(run // 2, 8))
+    by_pixels &= is_last or math.prod(space) > count  # The filters have to be reordered too.
     if by_taps:
         filters = xp.ascontiguousarray(filters.reshape(groups, count, depth).transpose(2, 0, 1))
-    elif is_last:
-        filters = filters.transpose(0, 1, *range(3, 3 + rank), 2).reshape(groups, count, depth)
     else:
+        filters = xp.moveaxis(filters, 2, -1) if by_pixels else filters
         filters = filters.reshape(groups, count, depth)
     bias = None if bias is None else _per_filter(bias, results)
     most = max(_SCRATCH // (groups * (count if by_taps else max(depth, count))), _LEAST_WINDOWS)
-    space = (results.shape[0], *results.shape[3:])
-    for windows, source, padded, inside in _blocks(space, images.shape[3:], taps, walk, most):
-        region, target = images[source], results[windows]
-        if padded:
-            unpadded = region
-            region = _new_images(xp, images.dtype, len(region), groups * channels, padded, is_last)
-            region.fill(0)
-            region = _grouped(region, groups, is_last)
-            region[inside] = unpadded
+    for block in _blocks(space, images.shape[3:], taps, walk, most):
+        region, target = images[block.source], results[block.windows]
+        if block.has_zeros or by_pixels != is_last:
+            region = _padded(xp, region, block, by_pixels)
         if by_taps:
-            target[...] = _sum_of_taps(xp, region, filters, bias, taps, walk.stride, walk.dilation)
-            continue
-        sums = _sum_by_blas(xp, region, filters, taps, target.shape[3:], walk, is_last)
-        if bias is None:
-            target[...] = sums
+            sums = _sum_of_taps(xp, region, filters, bias, taps, walk.stride, walk.dilation)
+            _store(xp, target, sums)
         else:
-            xp.add(sums, bias, out=target)
+            columns = _columns(xp, region, taps, target.shape[3:], walk, by_pixels)
+            _store(xp, target, _sum_by_blas(xp, filters, columns, target.shape, is_last), bias)
 
 
 @functools.lru_cache(maxsize=256)
@@ -199,39 +197,64 @@ def _blocks(space: Sizes, sizes: Sizes, taps: Sizes, walk: _Walk, most: int) -> 
             _Block(
                 (samples, whole, whole, *spans),
                 (samples, whole, whole, *source),
-                tuple(padded) if has_zeros else None,
+                has_zeros,
+                tuple(padded),
                 (..., *inside),
             )
         )
     return found
 
 
-def _sum_by_blas(
-    xp: Any, region: Any, filters: Any, taps: Sizes, counts: Sizes, walk: _Walk, is_last: bool
-) -> Any:
-    """`filters` is (groups, filters, depth), with the channels last in depth if `is_last`."""
-    (groups, count, depth), (samples, _, channels) = filters.shape, region.shape[:3]
+def _padded(xp: Any, region: Any, block: _Block, is_last: bool) -> Any:
+    samples, groups, channels = region.shape[:3]
+    padded = _new_images(xp, region.dtype, samples, groups * channels, block.padded, is_last)
+    if block.has_zeros:
+        padded.fill(0)
+    padded = _grouped(padded, groups, is_last)
+    _store(xp, padded[block.inside], region)
+    return padded
+
+
+def _columns(xp: Any, region: Any, taps: Sizes, counts: Sizes, walk: _Walk, by_pixels: bool) -> Any:
+    """(groups, depth, windows), with the channels last in depth if `by_pixels`."""
+    samples, groups, channels = region.shape[:3]
     by_sample, by_group, by_channel, *steps = region.strides
     by_tap, by_window = (map(operator.mul, steps, each) for each in (walk.dilation, walk.stride))
-    width, rank = samples * math.prod(counts), len(taps)
-    if is_last:
+    depth, width = channels * math.prod(taps), samples * math.prod(counts)
+    if by_pixels:
         shape = (groups, samples, *counts, *taps, channels)
         strides = (by_group, by_sample, *by_window, *by_tap, by_channel)
-        rows = _laid_out(xp, region, shape, strides).reshape(groups, width, depth)
-        sums = product(xp, rows, filters.swapaxes(1, 2)).reshape(groups, samples, *counts, count)
-        return sums.transpose(1, 0, rank + 2, *range(2, rank + 2))
+        return _laid_out(xp, region, shape, strides).reshape(groups, width, depth).swapaxes(1, 2)
     shape = (groups, channels, *taps, samples, *counts)
     strides = (by_group, by_channel, *by_tap, by_sample, *by_window)
-    columns = _laid_out(xp, region, shape, strides).reshape(groups, depth, width)
-    sums = product(xp, filters, columns).reshape(groups, count, samples, *counts)
-    return sums.transpose(2, 0, 1, *range(3, rank + 3))
+    return _laid_out(xp, region, shape, strides).reshape(groups, depth, width)
 
 
 def _laid_out(xp: Any, region: Any, shape: Sizes, strides: Sizes) -> Any:
     windows = xp.lib.stride_tricks.as_strided(region, shape, strides)
-    if windows.size >= 8 * FUSED_FROM and not windows.flags.c_contiguous:
-        return by_name.assign(windows, out=xp.empty(shape, region.dtype))
-    return windows
+    if windows.size < _OWN_LOOPS_FROM or windows.size <= region.size:
+        return windows
+    return by_name.assign(windows, out=xp.empty(shape, region.dtype))
+
+
+def _sum_by_blas(xp: Any, filters: Any, columns: Any, shape: Sizes, is_last: bool) -> Any:
+    """A view of the results' shape, which lies in memory much as they do."""
+    if is_last:
+        sums = product(xp, columns.swapaxes(1, 2), filters.swapaxes(1, 2)).swapaxes(1, 2)
+    else:
+        sums = product(xp, filters, columns)
+    samples, groups, count, *counts = shape
+    return sums.reshape(groups, count, samples, *counts).transpose(2, 0, 1, *range(3, len(shape)))
+
+
+def _store(xp: Any, target: Any, values: Any, bias: Any = None) -> None:
+    is_large = target.size >= _OWN_LOOPS_FROM
+    if bias is not None:
+        (by_name if is_large else xp).add(values, bias, out=target)
+    elif is_large:
+        by_name.assign(values, out=target)
+    else:
+        target[...] = values
 
 
 @formula

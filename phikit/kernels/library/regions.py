@@ -55,7 +55,7 @@ def roi_align(
         for some, *bins in blocks((len(alike), *output_size), most):
             chosen = alike[some]
             (rows, down), (columns, across) = (
-                _taps(xp, *[each[chosen, dim] for each in (starts, widths, samples)], *along)
+                _taps(xp, starts[chosen, dim], widths[chosen, dim], samples[chosen, dim], *along)
                 for dim, along in enumerate(zip(bins, counts, sizes, strict=True))
             )
             # Dims: box, bin down, bin across, tap down, tap across, and for pixels the channel.
