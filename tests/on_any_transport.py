@@ -51,14 +51,14 @@ def _pairs(mesh):
 @check
 def some_pairs(world):
     pairs = random.Random(0).choices(_pairs(world.grid), k=20)
-    # Rows long enough to be sent from where they lie, rows that are packed, and empty shards.
-    for shape in [(7, 600), (5, 1)]:
+    # MPI has one protocol for long messages and another for short ones.
+    for shape in [(7, 6000), (5, 1)]:
         check_pairs(world.grid, shape, pairs, total=world.total)
 
 
 @exhaustive
 def every_pair(world):
-    for shape in [(12, 6), (7, 600), (5, 1), (0, 2)]:
+    for shape in [(12, 6), (7, 6000), (5, 1), (0, 2)]:
         check_pairs(world.grid, shape, _pairs(world.grid), total=world.total)
 
 

@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 from phikit.arrays.adopt import adopt
 from phikit.arrays.driver import driver_for
-from phikit.arrays.operand import CPU, Operand, Spec
+from phikit.arrays.operand import CPU, Operand
 from phikit.errors import ShardingError
 from phikit.spmd import buffers
 from phikit.spmd.mesh import Mesh
@@ -20,12 +20,12 @@ from phikit.spmd.transport import HEADER_WORDS, Parcels, Transport, as_header, f
 
 MAX_COUNT = 1 << 30
 """Longer runs of bytes are described in blocks, as counts have 32 bits before MPI 4."""
-SHORTEST_RUN = 256
-"""Views whose bytes lie in shorter runs are packed first, which is quicker than MPI is at it."""
 
 
 class Mpi(Transport):
-    """An exchange is one Alltoallw on its group's communicator, from and to the shards in place.
+    """An exchange is one all-to-all on its group's communicator, from and to the shards in place.
+
+    It is the neighborhood form, as only that takes 64-bit addresses before MPI 4.
 
     Attributes:
         is_cuda_aware: Whether MPI is handed GPU addresses. Else GPU shards go through the host.
@@ -51,12 +51,11 @@ class Mpi(Transport):
             )
 
     def _exchange(self, axes: Axes, sent: Parcels, received: Parcels) -> None:
-        comm, members = self._groups.get(axes) or self._group(axes)
+        comm, peers = self._groups.get(axes) or self._group(axes)
         rank = self.job.rank
-        peers: list[Any] = [None if member == rank else member for member in members]
         outgoing = self._wires([sent.get((rank, peer)) for peer in peers], is_sent=True)
         incoming = self._wires([received.get((peer, rank)) for peer in peers], is_sent=False)
-        request = comm.Ialltoallw(_message(outgoing), _message(incoming))
+        request = comm.Ineighbor_alltoallw(_message(outgoing), _message(incoming))
         if (rank, rank) in received:
             buffers.copy(received[rank, rank], sent[rank, rank])
         self.job.complete(request)
@@ -68,7 +67,7 @@ class Mpi(Transport):
         wire = _Wire(values, self.is_cuda_aware, is_sent=True)
         job.sent[receiver] += 1
         job.post(job.comm.Isend(header, receiver, HEADER), header)
-        job.post(job.comm.Isend([MPI.BOTTOM, 1, wire.datatype], receiver, VALUES), wire)
+        job.post(job.comm.Isend(wire.message, receiver, VALUES), wire)
         wire.close()
 
     def receive(self, sender: int, receiver: int, like: Any) -> Any:
@@ -78,7 +77,7 @@ class Mpi(Transport):
         coming: Any = from_header(header)
         values = buffers.empty(like, coming.shape, coming.dtype)
         wire = _Wire(values, self.is_cuda_aware, is_sent=False)
-        job.wait(job.comm.Irecv([MPI.BOTTOM, 1, wire.datatype], sender, VALUES))
+        job.wait(job.comm.Irecv(wire.message, sender, VALUES))
         wire.close()
         return values
 
@@ -88,31 +87,38 @@ class Mpi(Transport):
     def _group(self, axes: Axes) -> tuple[Any, list[int]]:
         members = self.mesh.group(self.job.rank, axes)
         key = self.mesh.shape, tuple(map(self.mesh.names.index, axes))
-        self._groups[axes] = self.job.group(key, members[0]), members
+        peers = [member for member in members if member != self.job.rank]
+        self._groups[axes] = self.job.group(key, members[0]), peers
         return self._groups[axes]
 
 
 class _Wire:
-    """A view as an MPI datatype that holds its address, or that of a stand-in if it must."""
+    """A view as one run of bytes, or a stand-in for it.
+
+    Strided views are packed here: given a datatype for one, MPICH takes five times as long.
+    """
 
     def __init__(self, view: Any, is_cuda_aware: bool, *, is_sent: bool) -> None:
         operand = adopt(view, "shard")
         spec, self._unpack_into = operand.spec, None
         through_host = spec.device != CPU and not is_cuda_aware
-        run, outer = _runs_of(spec)
-        if through_host or not spec.is_plain or (outer and run < SHORTEST_RUN):
+        if through_host or not (spec.is_plain and spec.is_row_major):
             packed = buffers.empty(np.empty(0) if through_host else view, spec.shape, spec.dtype)
             if is_sent:
                 buffers.copy(packed, view)
             else:
                 self._unpack_into = view
             operand = adopt(packed, "packed")
-            run, outer = _runs_of(operand.spec)
-        self._memory = operand.array
-        self.datatype = _datatype(address_of(operand), run, outer)
+        self._memory, self._bytes = operand.array, spec.size * spec.dtype.itemsize
+        self.address = address_of(operand)
+        self.count, self.datatype = _described(self._bytes)
+
+    @property
+    def message(self) -> list[Any]:
+        return [MPI.buffer.fromaddress(self.address, self._bytes), self.count, self.datatype]
 
     def close(self) -> None:
-        self.datatype.Free()
+        self.datatype.free()
         if self._unpack_into is not None:
             buffers.copy(self._unpack_into, self._memory)
 
@@ -127,32 +133,17 @@ def address_of(operand: Operand) -> int:
 
 
 def _message(wires: list[_Wire | None]) -> list[Any]:
-    counts = [int(wire is not None) for wire in wires]
-    datatypes = [wire.datatype if wire else MPI.BYTE for wire in wires]
-    return [MPI.BOTTOM, counts, [0] * len(wires), datatypes]
+    fields = [(x.count, x.address, x.datatype) if x else (0, 0, MPI.BYTE) for x in wires]
+    return [MPI.BOTTOM, *([each[field] for each in fields] for field in range(3))]
 
 
-@functools.lru_cache(maxsize=1024)
-def _runs_of(spec: Spec) -> tuple[int, tuple[tuple[int, int], ...]]:
-    """The bytes that lie together in row-major order, and the other dims from the inside out."""
-    run = spec.dtype.itemsize
-    outer: list[tuple[int, int]] = []
-    for size, stride in zip(spec.shape[::-1], spec.strides[::-1], strict=True):
-        if stride == run and not outer:
-            run *= size
-        elif size != 1:
-            outer.append((size, stride))
-    return (run, tuple(outer)) if spec.size else (0, ())
-
-
-def _datatype(address: int, run: int, outer: tuple[tuple[int, int], ...]) -> Any:
-    blocks, rest = divmod(run, MAX_COUNT)
-    places = [address + block * MAX_COUNT for block in range(blocks + 1)]
-    datatype = MPI.BYTE.Create_hindexed([*[MAX_COUNT] * blocks, rest], places)
-    for size, stride in outer:
-        inner, datatype = datatype, datatype.Create_hvector(size, 1, stride)
-        inner.Free()
-    return datatype.Commit()
+def _described(nbytes: int) -> tuple[int, Any]:
+    """A count and a datatype for so many bytes."""
+    if nbytes <= MAX_COUNT:
+        return nbytes, MPI.BYTE
+    starts = range(0, nbytes, MAX_COUNT)
+    lengths = [min(MAX_COUNT, nbytes - start) for start in starts]
+    return 1, MPI.BYTE.Create_hindexed(lengths, [*starts]).Commit()
 
 
 @functools.cache

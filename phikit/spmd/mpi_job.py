@@ -63,10 +63,13 @@ class Job:
             _pause()
 
     def group(self, key: Hashable, color: int) -> Any:
-        """The communicator of the ranks that give the same color, in their order."""
+        """The communicator of the ranks that give the same color, each a neighbor of all others."""
         if key not in self._groups:
             self.complete(self.comm.Ibarrier())  # A split cannot be watched while it waits.
-            self._groups[key] = self.comm.Split(color, self.rank)
+            group = self.comm.Split(color, self.rank)
+            others = [rank for rank in range(group.size) if rank != group.rank]
+            self._groups[key] = group.Create_dist_graph_adjacent(others, others)
+            group.Free()
         return self._groups[key]
 
     def post(self, request: Any, memory: Any) -> None:
