@@ -175,7 +175,7 @@ def test_many_duplicates_agree_with_pytorch_and_the_gpu_way(reduce, dtype, inclu
         np.testing.assert_allclose(result, expected.astype(dtype), rtol=rounding)
 
 
-@pytest.mark.parametrize("rows, width", [(2, 1), (2, 3), (2, 16), (2 * 10**7, 1)])
+@pytest.mark.parametrize("rows, width", [(2, 1), (2, 3), (2, 19), (2 * 10**7, 1)])
 def test_sums_of_duplicates_do_not_drift(rows, width):
     count = 200_000
     updates = np.full((count, width), 0.1, "float32")
@@ -184,8 +184,9 @@ def test_sums_of_duplicates_do_not_drift(rows, width):
     assert not sums[0].any()
 
 
-def test_wide_rows_with_few_duplicates():
-    x, updates = random_values("float32", (300, 256)), random_values("float32", (300, 256), 1)
+@pytest.mark.parametrize("rows", [300, 3000])
+def test_wide_rows_with_few_duplicates(rows):
+    x, updates = random_values("float32", (rows, 256)), random_values("float32", (300, 256), 1)
     for index in (RNG.integers(0, 300, 300), RNG.permutation(300)):
         expected = x.astype("float64")
         np.add.at(expected, index, updates)

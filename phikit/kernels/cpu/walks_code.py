@@ -20,6 +20,7 @@ Kernel = Callable[[int, int, int, int], int]
 # Words of an ndarray from its data pointer on, by NumPy's C ABI.
 _DATA, _RANK, _SHAPE, _STRIDES = range(4)
 _LEAST = -(2**63)
+_VECTOR = 8
 _COMBINE: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
     "assign": lambda total, update: update,
     "add": operator.add,
@@ -30,15 +31,28 @@ _COMBINE: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
 _room_for_keys = stack(MAX_K)
 
 
+def _array(target: CpuTarget, operands: Lanes, operand: Lanes) -> Lanes:
+    return target.word(operands + tuple.__basicsize__, operand) + DATA_OFFSET
+
+
 @staged
 def _lane(target: CpuTarget, operands: Lanes, operand: Lanes, task: Lanes) -> Any:
     """Where a task's lane of an operand starts, its stride and its length."""
-    array = target.word(operands + tuple.__basicsize__, operand) + DATA_OFFSET
+    array = _array(target, operands, operand)
     _, length, columns = target.words(target.word(array, _SHAPE), 0, 3)
     row_stride, stride, column_stride = target.words(target.word(array, _STRIDES), 0, 3)
     row = task.quotient(columns)
     offset = row * row_stride + (task - row * columns) * column_stride
     return target.word(array, _DATA) + offset, stride, length
+
+
+@staged
+def _row(target: CpuTarget, operands: Lanes, operand: Lanes, row: Lanes) -> Any:
+    """A row of a matrix, as a lane."""
+    array = _array(target, operands, operand)
+    row_stride, stride = target.words(target.word(array, _STRIDES), 0, 2)
+    length = target.word(target.word(array, _SHAPE), 1)
+    return target.word(array, _DATA) + row * row_stride, stride, length
 
 
 @staged
@@ -158,9 +172,10 @@ def take(dtype: DType) -> Kernel:
 
 
 def put(dtype: DType, reduce: str, with_self: bool, widens: bool) -> Kernel:
-    """Operands: indices, updates, result, and if it `widens`, room for totals in double precision.
+    """Operands: indices, updates, and the result, which is updated in place.
 
-    That room has the result's shape. A call uses only its first task's lane, which stays in cache.
+    If it `widens`, the result is only written, and two more of its shape follow: the source, and
+    room for totals in double precision. A call uses one lane of that, which stays in cache.
     """
     wide = FLOAT64 if widens else dtype
 
@@ -177,15 +192,15 @@ def put(dtype: DType, reduce: str, with_self: bool, widens: bool) -> Kernel:
         target.store(total, _COMBINE[reduce](target.load(total, wide), term))
 
     start_all, combine_all = _over_updates(start), _over_updates(combine)
-    widen, narrow = _lane_copier(dtype, wide), _lane_copier(wide, dtype)
+    widen, narrow = _over_lanes(dtype, wide, "assign"), _over_lanes(wide, dtype, "assign")
 
     def kernel(operands: int, failed: int, first: int, end: int) -> int:
         task = first
         while task < end:
             result = _lane(operands, 2, task)
-            totals = _lane(operands, 3, first) if widens else result
+            totals = _lane(operands, 4, first) if widens else result
             if widens:
-                widen(totals, result)
+                widen(totals, _lane(operands, 3, task))
             if not with_self:
                 start_all(operands, task, totals)
             if combine_all(operands, task, totals):
@@ -193,6 +208,24 @@ def put(dtype: DType, reduce: str, with_self: bool, widens: bool) -> Kernel:
             if widens:
                 narrow(result, totals)
             task += 1
+        return 0
+
+    return kernel
+
+
+def add_rows(dtype: DType) -> Kernel:
+    """Operands: one lane of checked indices, then two matrices: updates, and totals to add to.
+
+    The totals of float32 are in double precision.
+    """
+    add = _over_lanes(dtype, FLOAT64 if dtype == FLOAT32 else dtype, "add")
+
+    def kernel(operands: int, failed: int, task: int, end: int) -> int:
+        indices, index_stride, count = _lane(operands, 0, 0)
+        at = 0
+        while at < count:
+            add(_row(operands, 2, read(indices + at * index_stride, 0)), _row(operands, 1, at))
+            at += 1
         return 0
 
     return kernel
@@ -216,17 +249,31 @@ def _over_updates(step: Any) -> Any:
     return sweep
 
 
-def _lane_copier(dtype: DType, converted: DType) -> Any:
-    copy = _copier(dtype, converted)
+def _over_lanes(dtype: DType, converted: DType, reduce: str) -> Any:
+    """Combines each element of a lane into that of another, in vectors if both are dense."""
+
+    def step_by(width: int) -> Any:
+        def step(target: CpuTarget, total: Lanes, update: Lanes) -> None:
+            term = target.load(update, dtype, width).convert(converted)
+            target.store(total, _COMBINE[reduce](target.load(total, converted, width), term))
+
+        return staged(step)
+
+    step, vector_step = step_by(1), step_by(_VECTOR)
+    size, total_size = dtype.itemsize, converted.itemsize
 
     @inline
-    def copy_lane(destination: tuple[int, int, int], source: tuple[int, int, int]) -> None:
+    def sweep(totals: tuple[int, int, int], updates: tuple[int, int, int]) -> None:
         at = 0
-        while at < source[2]:
-            copy(destination[0] + at * destination[1], source[0] + at * source[1])
+        if totals[1] == total_size and updates[1] == size:
+            while at + _VECTOR <= updates[2]:
+                vector_step(totals[0] + at * total_size, updates[0] + at * size)
+                at += _VECTOR
+        while at < updates[2]:
+            step(totals[0] + at * totals[1], updates[0] + at * updates[1])
             at += 1
 
-    return copy_lane
+    return sweep
 
 
 @inline
@@ -235,9 +282,9 @@ def _fail(failed: int) -> int:
     return 1
 
 
-def _copier(dtype: DType, converted: DType | None = None) -> Any:
+def _copier(dtype: DType) -> Any:
     def copy(target: CpuTarget, destination: Lanes, source: Lanes) -> None:
-        target.store(destination, target.load(source, dtype).convert(converted or dtype))
+        target.store(destination, target.load(source, dtype))
 
     return staged(copy)
 

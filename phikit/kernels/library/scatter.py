@@ -1,7 +1,7 @@
 """Writes by index. Each op becomes rows of updates, and for each the place of its row in a copy.
 
 CuPy's own scatters let duplicates race, so the updates of a row are first merged into one. On the
-CPU, short rows are quicker to update in turn, by a compiled walk.
+CPU, a compiled walk makes them in turn, unless they are too few to pay for widening the array.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from phikit.arrays.host import number_as_array
-from phikit.dtypes import FLOAT32, INT64, NUMBERS, UINT64, DType
+from phikit.dtypes import FLOAT32, INT64, NUMBERS, UINT64
 from phikit.errors import BoundsError
 from phikit.kernels.cpu import walks
 from phikit.kernels.library.bounds import within
@@ -31,12 +31,10 @@ from phikit.kernels.library.ordering import (
 )
 from phikit.kernels.library.scans import doubled
 
-_WIDE = 16
-"""Elements. From here rows are moved whole, and sorting their places costs little beside that."""
 _CACHED = 1 << 16
-"""Elements. Up to here even wide rows can be walked column by column, as they stay in cache."""
-_SPARSE = 32
-"""With this many elements for each update, sorting those costs less than widening them all."""
+"""Elements. Up to here an array is widened for next to nothing."""
+_SORTING = 32
+"""To sort one place costs about as much as to widen this many elements."""
 _UFUNCS = {"add": "add", "mul": "multiply", "amax": "maximum", "amin": "minimum"}
 
 
@@ -57,11 +55,12 @@ def put_along_axis(
         and shape == arr.shape
         and getattr(values, "shape", None) == indices.shape
         and lines_up(xp, arr, indices, axis)
-        and _is_walked(xp, arr, values)
+        and _is_walked(xp, arr, values, indices.size)
     ):  # The walk can then find the places itself.
-        result, lanes = arr.copy(), around(indices.astype(INT64, copy=False), axis)
-        if _walk(lanes, around(values, axis), around(result, axis), reduce, include_self):
-            return result
+        lanes = around(indices.astype(INT64, copy=False), axis)
+        result = _walked(lanes, around(values, axis), around(arr, axis), reduce, include_self)
+        if result is not None:
+            return result.reshape(shape)
     indices = within(xp, indices, shape[axis], "indices", from_end=True)
     places = places_along(xp, shape, indices, axis, broadcast)
     return _written(xp, arr, arr.ndim, places, values, "values", reduce, include_self)
@@ -156,46 +155,48 @@ def _means(xp: Any, x: Any, places: Any, updates: Any, reduce: str, with_self: b
 
 
 def _combined(xp: Any, rows: Any, places: Any, updates: Any, reduce: str, with_self: bool) -> Any:
-    result, width = rows.copy(), rows.size // len(rows)
-    is_small = width < _WIDE or updates.size <= _CACHED
-    if is_small and _is_walked(xp, rows, updates):
-        places = np.ascontiguousarray(places)
-        lanes = np.ndarray((1, len(places), width), INT64, places, 0, (0, places.itemsize, 0))
-        _walk(lanes, updates.reshape(1, -1, width), result.reshape(1, -1, width), reduce, with_self)
-        return result
-    combine = getattr(xp, _UFUNCS[reduce])
+    """Rows are single elements, or else they are added."""
+    if _is_walked(xp, rows, updates, len(places)):
+        lane = places.reshape(1, -1, 1)
+        if rows.ndim == 1:
+            return _walked(lane, around(updates, 0), around(rows, 0), reduce, with_self).ravel()
+        totals = rows.astype(doubled(rows.dtype), order="C")
+        if not with_self:
+            totals[places] = -0.0
+        walks.walk("add_rows", rows.dtype, (lane, updates, totals))
+        return totals  # The caller rounds them.
+    result, combine = rows.copy(), getattr(xp, _UFUNCS[reduce])
     with np.errstate(over="ignore", invalid="ignore"):
-        # In the precision of the walk, so that a GPU agrees with it. Pairs do not drift in any.
-        dtype = doubled(rows.dtype) if is_small else rows.dtype
-        places, totals = _merged(xp, combine, places, updates, dtype)
+        places, totals = _merged(xp, combine, places, updates)
         result[places] = combine(totals, rows.take(places, 0), out=totals) if with_self else totals
     return result
 
 
-def _walk(indices: Any, updates: Any, result: Any, reduce: str, with_self: bool) -> bool:
-    """Update `result` in place, and say whether all indices were in range."""
-    operands = indices, updates, result
-    if reduce == "assign":
-        return walks.walk("put", bits_of(result.dtype), operands, reduce, True, False)
-    if result.dtype != FLOAT32:
-        return walks.walk("put", result.dtype, operands, reduce, with_self, False)
-    rows, size, columns = result.shape
-    totals = np.empty((rows, columns, size)).swapaxes(1, 2)
-    return walks.walk("put", FLOAT32, (*operands, totals), reduce, with_self, True)
+def _walked(indices: Any, updates: Any, x: Any, reduce: str, with_self: bool) -> Any:
+    """A copy of `x` with the updates, or None if an index is out of range."""
+    if reduce != "assign" and x.dtype == FLOAT32:
+        rows, size, columns = x.shape
+        result, totals = np.empty(x.shape, FLOAT32), np.empty((rows, columns, size)).swapaxes(1, 2)
+        operands = indices, updates, result, x, totals
+        return result if walks.walk("put", FLOAT32, operands, reduce, with_self, True) else None
+    result, dtype = x.copy(), bits_of(x.dtype) if reduce == "assign" else x.dtype
+    options = reduce, with_self or reduce == "assign", False
+    return result if walks.walk("put", dtype, (indices, updates, result), *options) else None
 
 
-def _is_walked(xp: Any, x: Any, updates: Any) -> bool:
-    is_sparse = x.dtype == FLOAT32 and x.size > max(_SPARSE * updates.size, _CACHED)
+def _is_walked(xp: Any, x: Any, updates: Any, places: int) -> bool:
+    is_sparse = x.size > _SORTING * places + 4 * updates.size + _CACHED and x.dtype == FLOAT32
     return walks.serves(xp, updates) and x.dtype.kind != "b" and not is_sparse
 
 
-def _merged(xp: Any, combine: Any, places: Any, updates: Any, dtype: DType) -> tuple[Any, Any]:
+def _merged(xp: Any, combine: Any, places: Any, updates: Any) -> tuple[Any, Any]:
     """The distinct places, and the updates of each combined as a balanced tree."""
     order = stable_order(xp, places)
     places = places[order]
     starts = starts_a_run(xp, places)
     firsts = xp.flatnonzero(starts)
-    terms = updates.take(order, 0).astype(dtype, copy=False)
+    # In the precision of the walks, so that a GPU agrees with them.
+    terms = updates.take(order, 0).astype(doubled(updates.dtype), copy=False)
     if len(firsts) == len(places):
         return places, terms
     # In each round a term takes in the one `step` after it, if that is in the same run.
