@@ -16,6 +16,7 @@ from phikit.meta.pointwise import check_kind
 from phikit.meta.tensor import Shape, as_flag
 from phikit.ops.algebra import rsqrt
 from phikit.ops.fuse import fused_op
+from phikit.ops.in_place import write_back
 from phikit.ops.registry import public
 from phikit.ops.rows import (
     Array,
@@ -27,7 +28,6 @@ from phikit.ops.rows import (
     shapes_match,
     traced,
     unbiased,
-    written_to,
 )
 
 __all__ = [
@@ -300,10 +300,7 @@ def _after_update(op: str, results: Any, running_mean: Any, running_var: Any) ->
     if not isinstance(results, tuple):  # It is being explained.
         return results
     *kept, mean, variance = results
-    updates = (running_mean, mean, op, "running_mean"), (running_var, variance, op, "running_var")
-    for only_checks in (True, False):  # Neither is written unless both can be.
-        for update in updates:
-            written_to(*update, only_checks=only_checks)
+    write_back(op, {"running_mean": running_mean, "running_var": running_var}, (mean, variance))
     return tuple(kept) if len(kept) > 1 else kept[0]
 
 

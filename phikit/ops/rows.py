@@ -85,7 +85,7 @@ def unbiased(variance: Array, count: int | None, ddof: float) -> Array:
     return variance * (count / (count - ddof) if count > ddof else math.inf)
 
 
-_copy = Caller(COPY)
+copier = Caller(COPY)
 
 
 def written_to(
@@ -99,7 +99,7 @@ def written_to(
         shape, given = meta_of(result, "result").shape, meta_of(out, "out").shape
         if not shapes_match(shape, given):  # A copy would broadcast.
             raise ShapeError(f"argument 'out' has shape {given}, expected {shape}")
-        return _copy.run(result, out)
+        return copier.run(result, out)
     except PhikitError as error:
         error.op, error.args = op, (error.args[0].replace("'out'", f"'{argument}'"),)
         raise
