@@ -25,7 +25,7 @@ def cross_entropy_with_softmax(
         check_rank("label", label, logits.ndim, logits.ndim)
         same_size({"logits": (logits, dim), "label": (label, dim)})
     else:
-        check_integers("label", label)
+        _check_classes(label, logits, dim)
         check_rank("label", label, logits.ndim - 1, logits.ndim)
         if label.ndim == logits.ndim and label.shape[dim] not in (1, None):
             raise ShapeError(
@@ -58,7 +58,7 @@ def c_softmax_with_multi_label_cross_entropy(
     return_softmax: Any,
 ) -> Checked:
     check_rank("logits", logits, 1)
-    check_integers("label", label)
+    _check_classes(label, logits, logits.ndim - 1)
     check_kind("smooth_weight", smooth_weight, "biuf")
     check_rank("label", label, logits.ndim, logits.ndim)
     check_rank("smooth_weight", smooth_weight, logits.ndim, logits.ndim)
@@ -69,6 +69,12 @@ def c_softmax_with_multi_label_cross_entropy(
     )
     attributes = {"ignore_index": _as_label(ignore_index), "sum_multi_label_loss": is_summed}
     return _checked(logits, shape, attributes, return_softmax)
+
+
+def _check_classes(label: MetaTensor, logits: MetaTensor, dim: int) -> None:
+    check_integers("label", label)
+    if logits.shape[dim] == 0 and label.size:
+        raise ShapeError(f"argument 'logits' is {logits}, expected at least one class in dim {dim}")
 
 
 def _loss_shape(logits: MetaTensor, dim: int, width: int | None, **others: MetaTensor) -> Shape:
