@@ -79,3 +79,7 @@ class ShardingError(PhikitError, ValueError):
 
 class CommunicationError(PhikitError, RuntimeError):
     """What one device receives is not what another has sent."""
+
+
+class UnsoundError(PhikitError, AssertionError):
+    """Following a sharding rule does not give the unsharded result."""

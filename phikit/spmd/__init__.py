@@ -2,22 +2,32 @@
 
 from phikit.spmd import placements
 from phikit.spmd.events import observe, strict
+from phikit.spmd.factors import Factors
 from phikit.spmd.pieces import from_blocks, from_local
 from phikit.spmd.point_to_point import p_recv, p_send, partial_recv, partial_send
+from phikit.spmd.proof import verify
+from phikit.spmd.query import infer, infer_grad, infer_reverse
+from phikit.spmd.rules import rule
 from phikit.spmd.sharding import Sharding
 from phikit.spmd.tensor import ShardedArray, ShardedTensor
 
 __all__ = [
+    "Factors",
     "ShardedArray",
     "ShardedTensor",
     "Sharding",
     "from_blocks",
     "from_local",
+    "infer",
+    "infer_grad",
+    "infer_reverse",
     "observe",
     "p_recv",
     "p_send",
     "partial_recv",
     "partial_send",
     "placements",
+    "rule",
     "strict",
+    "verify",
 ]

@@ -1,0 +1,349 @@
+"""Runs an answer: each device computes on its own shards, as the rules say."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phikit import dispatch
+from phikit.dispatch import by_name
+from phikit.dtypes import NUMBERS, kind_of
+from phikit.errors import ShardingError
+from phikit.meta.tensor import Inference, MetaTensor, Number, Shape
+from phikit.spmd import buffers, choice
+from phikit.spmd.collectives import identity_of
+from phikit.spmd.facts import Factor, Splits, Term, axes_of, dims_of, resolved
+from phikit.spmd.merging import Step, inputs_of
+from phikit.spmd.mesh import Mesh
+from phikit.spmd.propagation import Answer, traced_results
+from phikit.spmd.sharding import Sharding, bounds
+from phikit.spmd.tensor import ShardedArray, on_mesh
+from phikit.trace.graph import (
+    DIMS,
+    INPUT,
+    LITERAL,
+    RESHAPE,
+    RESULT,
+    VIEWS,
+    Graph,
+    LibraryCall,
+    Node,
+)
+from phikit.trace.recorder import Recorder
+from phikit.trace.scope import recording
+
+Runner = Callable[..., Sequence[Any]]
+Reduce = Callable[[ShardedArray, Sharding], ShardedArray]
+
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+class Shard:
+    """One device's part of one op: what a rule's `attributes` and `instead` are given."""
+
+    def __init__(
+        self, step: Step, splits: Splits, mesh: Mesh, device: int, recorder: Recorder
+    ) -> None:
+        self._step, self._rule, self._splits = step, step.rule, splits
+        self._mesh, self._at, self._recorder = mesh, mesh.coordinates(device), recorder
+
+    def is_split(self, *factors: Factor) -> bool:
+        """Whether any of these is. The dims of "..." are the factors -1, -2 and so on."""
+        return any(factor in self._splits for factor in factors)
+
+    def start(self, factor: Factor) -> int:
+        """Where this device's share of a factor starts."""
+        return self._bounds(factor)[0]
+
+    def size(self, factor: Factor) -> int:
+        """How long it is."""
+        start, stop = self._bounds(factor)
+        return stop - start
+
+    def is_first(self, *factors: Factor) -> bool:
+        """Whether this device leads those among which these factors are split."""
+        return not any(self._at[axis] for axis in axes_of(factors, self._splits))
+
+    def shape(self, result: int = 0) -> Shape:
+        """That of this device's part of a result."""
+        blocks = self._blocks(self._rule.results[result], self._rule.outputs[result])
+        return tuple([None if stop is None else stop - start for start, stop in blocks])
+
+    def offsets(self, operand: int = 0) -> tuple[int, ...]:
+        """Where this device's part of an operand starts. Only arrays count, in lists too."""
+        blocks = self._blocks(self._rule.operands[operand], self._rule.inputs[operand] or ())
+        return tuple([start for start, _ in blocks])
+
+    def apply(self, *operands: Any, **attributes: Any) -> Any:
+        """The op itself on this device, with these attributes changed. Several results: a list."""
+        node, recorder = self._step.node, self._recorder
+        flat = [x for each in operands for x in (each if type(each) is list else [each])]
+        flat = [recorder.tracer_for(each) for each in flat if each is not None]
+        node = node._replace(arguments=tuple([each.position for each in flat]))
+        if type(node.detail) is LibraryCall:
+            return self._call(node, flat, attributes)
+        detail, shape = node.detail, self.shape()
+        if type(detail) is Inference:
+            space = shape if detail.reduced is None else flat[0].shape
+            detail = detail._replace(result=MetaTensor.trusted(shape, node.dtype), space=space)
+        return recorder.tracer_of(node._replace(shape=shape, detail=detail))
+
+    def _call(self, node: Node, operands: list[Any], changed: Mapping[str, Any]) -> Any:
+        call, metas = node.detail, [MetaTensor.trusted(x.shape, x.dtype) for x in operands]
+        for index in call.numbers:
+            metas[index] = Number(_PYTHON_TYPES[kind_of(metas[index].dtype)])
+        attributes = {**dict(call.attributes), **changed}
+        checked = dispatch.ops[node.op].infer(*call.operands_from(metas), *attributes.values())
+        call = call._replace(
+            attributes=tuple(checked.attributes.items()), results=tuple(checked.listed)
+        )
+        position = self._recorder.tracer_of(node._replace(detail=call)).position
+        results = [
+            self._recorder.tracer_of(Node(RESULT, (position,), x.shape, x.dtype, index))
+            for index, x in enumerate(call.results)
+        ]
+        return results[0] if len(results) == 1 else results
+
+    def _bounds(self, factor: Factor) -> tuple[int, int]:
+        size: Any = self._rule.sizes[factor]
+        return bounds(size, self._splits.get(factor, ()), self._mesh, self._at)
+
+    def _blocks(self, x: MetaTensor, term: Term) -> list[tuple[int, Any]]:
+        return [
+            (0, None) if size is None else bounds(size, axes, self._mesh, self._at)
+            for size, axes in zip(x.shape, dims_of(term, self._splits), strict=True)
+        ]
+
+    def fills(self) -> list[Any] | None:
+        """What each result is filled with, if there is nothing to compute: ops refuse empties."""
+        rule, fills = self._rule, []
+        empty = {f for f in self._splits if rule.sizes[f] and not self.size(f)}
+        for index, (result, reduced) in enumerate(zip(rule.results, rule.reduced, strict=True)):
+            kinds = [kind for factor, kind in reduced.items() if factor in empty]
+            if empty and 0 in self.shape(index) and None not in result.shape:
+                fills.append(0)
+            elif kinds and not rule.added:
+                fills.append(identity_of(kinds[0], result.dtype))
+            else:
+                return None
+        return fills
+
+    def results(self, arguments: list[Any]) -> list[Any]:
+        """Trace this device's part of the step."""
+        step, factors = self._step, self._rule.source
+        if step.parts is not None:  # In a lone op they have been made pending instead.
+            for index, summed in self._rule.added.items():
+                if not self.is_first(*summed):
+                    arguments[index] = by_name.fill(arguments[index], 0)
+        if type(step.node.detail) is LibraryCall:
+            arguments = step.node.detail.operands_from(arguments)
+        if self._splits and factors.instead:
+            returned = factors.instead(self, *arguments)
+        else:
+            changed = factors.attributes(self) if self._splits and factors.attributes else {}
+            returned = self.apply(*arguments, **changed)
+        results = traced_results(self._recorder, returned)
+        got = [(x.shape, x.dtype) for x in results]
+        expected = [(self.shape(i), x.dtype) for i, x in enumerate(self._rule.results)]
+        if got != expected:
+            raise ShardingError(
+                f"a shard of {step.node.op} gives {_listed(got)}, "
+                f"expected {_listed(expected)} by its rule"
+            )
+        return results
+
+
+def _listed(pairs: Sequence[Any]) -> str:
+    return ", ".join(str(MetaTensor.trusted(*pair)) for pair in pairs)
+
+
+class _Filled(NamedTuple):
+    """A value that is made without running anything."""
+
+    shape: Any
+    dtype: Any
+    value: Any
+
+    def beside(self, like: Any) -> Any:
+        array = buffers.empty(like, self.shape, self.dtype)
+        buffers.fill(array, self.value)
+        return array
+
+
+class _Stage(NamedTuple):
+    """What one device does between two reductions."""
+
+    taken: Sequence[int]
+    filled: Mapping[int, _Filled]
+    run: Runner | None
+    constants: Sequence[Any]
+    made: Sequence[int]
+
+
+class Program:
+    """`Program(answer)(inputs)` runs a forward or reverse answer on this process's devices.
+
+    Keep it for repeated calls. `runner(graph)` turns a device's graph into a function.
+    """
+
+    def __init__(
+        self, answer: Answer, name: str = "fuse", runner: Callable[[Graph], Runner] | None = None
+    ) -> None:
+        self.answer, self.name, self._graph = answer, name, answer.propagator.graph
+        self._inputs = inputs_of(self._graph)
+        self._runner = functools.cache(runner or functools.partial(_runner_for, name))
+        inner = choice.inner_shardings(answer.rule, answer.choice.splits)
+        self._pending = {each.position: sharding for each, sharding in inner}
+        self._levels = self._leveled()
+        self._stages = [self._stages_of(device) for device in answer.mesh.devices]
+
+    def __call__(
+        self, inputs: Sequence[Sequence[Any]], reduce: Reduce | None = None
+    ) -> list[list[Any]]:
+        """From the shards of each input, sharded as `answer.needed`, to those of each output.
+
+        `reduce(x, target)` carries out a reduction inside the op. By default it reshards.
+        """
+        answer, nodes = self.answer, self._graph.nodes
+        if answer.propagator.constants:
+            inputs = [*inputs, *self._constants]
+        held = [dict(zip(self._inputs, each, strict=True)) for each in zip(*inputs, strict=True)]
+        for level, (_, reduced) in enumerate(self._levels):
+            for values, stages in zip(held, self._stages, strict=True):
+                _run(stages[level], values)
+            for position in reduced:
+                node, sharding = nodes[position], self._pending[position]
+                shards = [values[position] for values in held]
+                x = ShardedArray(node.shape, node.dtype, answer.mesh, sharding, shards)
+                target = resolved(sharding)
+                x = reduce(x, target) if reduce else x.resharded(target, self.name, node.op)
+                for values, shard in zip(held, x.shards, strict=True):
+                    values[position] = shard
+        return [[values[each] for values in held] for each in self._graph.outputs]
+
+    @functools.cached_property
+    def _constants(self) -> list[Sequence[Any]]:
+        answer, count = self.answer, len(self.answer.needed)
+        pairs = zip(answer.propagator.constants, answer.choice.inputs[count:], strict=True)
+        return [
+            on_mesh(x, answer.mesh, "constant").resharded(each, self.name, "constant").shards
+            for x, each in pairs
+        ]
+
+    def _leveled(self) -> list[tuple[list[Step], list[int]]]:
+        """The steps that wait for equally many rounds of reductions, and what each round takes."""
+        ready: dict[int, int] = {}
+        levels: list[tuple[list[Step], list[int]]] = [([], [])]
+        for step in self.answer.propagator.steps:
+            level = max([ready.get(each, 0) for each in step.node.arguments], default=0)
+            if level == len(levels):
+                levels.append(([], []))
+            levels[level][0].append(step)
+            levels[level][1].extend(each for each in step.results if each in self._pending)
+            ready.update({each: level + (each in self._pending) for each in step.results})
+        return levels
+
+    def _stages_of(self, device: int) -> list[_Stage]:
+        answer, graph = self.answer, self._graph
+        metas = {
+            position: MetaTensor.trusted(each.local_shape(x.shape, answer.mesh, device), x.dtype)
+            for position, x, each in zip(
+                self._inputs, answer.rule.operands, answer.choice.inputs, strict=True
+            )
+        }
+        stages = []
+        for level, (steps, reduced) in enumerate(self._levels):
+            later = [x.node.arguments for rest, _ in self._levels[level + 1 :] for x in rest]
+            kept = {*graph.outputs, *reduced}.union(*later)
+            stages.append(self._stage(steps, device, metas, kept, is_first=not level))
+        return stages
+
+    def _stage(
+        self,
+        steps: Sequence[Step],
+        device: int,
+        metas: dict[int, MetaTensor],
+        kept: set[int],
+        *,
+        is_first: bool,
+    ) -> _Stage:
+        recorder, nodes, splits = Recorder(), self._graph.nodes, self.answer.choice.splits
+        tracers: dict[int, Any] = {}
+        filled: dict[int, _Filled] = {}
+
+        def tracer_of(position: int) -> Any:
+            if position not in tracers:
+                tracers[position] = (
+                    recorder.tracer_of(nodes[position])
+                    if nodes[position].op == LITERAL
+                    else recorder.array_argument(position, metas[position])
+                )
+            return tracers[position]
+
+        # All arrays go in, read or not, as they say on which device the results belong.
+        for position in self._inputs:
+            tracer_of(position)
+        made = [x for x in self._graph.outputs if is_first and nodes[x].op == LITERAL]
+        with recording(recorder):
+            for step in steps:
+                shard = Shard(step, step.own(splits), self.answer.mesh, device, recorder)
+                fills = shard.fills()
+                if fills is None:
+                    results = shard.results([*map(tracer_of, step.node.arguments)])
+                    tracers.update(zip(step.results, results, strict=True))
+                    made += [each for each in step.results if each in kept]
+                for index, position in enumerate(step.results):
+                    meta = metas[position] = MetaTensor.trusted(
+                        shard.shape(index), nodes[position].dtype
+                    )
+                    if fills is not None:
+                        filled[position] = _Filled(meta.shape, meta.dtype, fills[index])
+        graph = recorder.graph_of([*map(tracer_of, made)])
+        taken = [source.position for source in recorder.sources]
+        constants = [x.operand_in(()) for x in recorder.sources if x.position is None]
+        return _Stage(taken, filled, self._runner(graph) if made else None, constants, made)  # type: ignore[arg-type]
+
+
+def _run(stage: _Stage, values: dict[int, Any]) -> None:
+    if stage.filled:
+        like = max(values.values(), key=lambda x: not isinstance(x, (*NUMBERS, np.generic)))
+        values.update(
+            {at: each.beside(buffers.as_shard(like)) for at, each in stage.filled.items()}
+        )
+    if stage.run is not None:
+        constants = iter(stage.constants)
+        results = stage.run(*[next(constants) if x is None else values[x] for x in stage.taken])
+        values.update(zip(stage.made, map(buffers.as_shard, results), strict=True))
+
+
+def _runner_for(name: str, graph: Graph) -> Runner:
+    if all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
+        return functools.partial(_views, graph)
+    return by_name.graph_runner(graph, name)
+
+
+def _views(graph: Graph, *operands: Any) -> list[Any]:
+    """A kernel would copy."""
+    values: list[Any] = []
+    for node in graph.nodes:
+        is_input = node.op == INPUT
+        values.append(operands[node.detail] if is_input else view(node, values[node.arguments[0]]))
+    return [values[each] for each in graph.outputs]
+
+
+def view(node: Node, x: Any) -> Any:
+    """What a node that is one of the `VIEWS` shows of an array."""
+    if node.op == RESHAPE:
+        return by_name.reshape(x, node.shape)
+    if node.op == DIMS:
+        kept = [dim for dim in node.detail if dim is not None]
+        x = by_name.transpose(x, [*kept, *(dim for dim in range(x.ndim) if dim not in kept)])
+        shape = [1 if dim is None else n for dim, n in zip(node.detail, node.shape, strict=True)]
+        x = by_name.reshape(x, shape)
+        return x if tuple(shape) == node.shape else by_name.expand(x, node.shape)
+    key = [
+        slice(None) if r is None else slice(r.start, None if r.stop < 0 else r.stop, r.step)
+        for r in node.detail
+    ]
+    return by_name.getitem(x, tuple(key))
