@@ -66,6 +66,31 @@ def test_a_nan_reaches_only_the_queries_that_see_its_key():
     assert np.isnan(out).any(axis=(0, 2, 3)).tolist() == [False, True, True]
 
 
+def test_dropout_is_that_of_the_weights_whatever_the_blocks(monkeypatch):
+    query, key, value = heads(2, 2)
+    one_hot = np.broadcast_to(np.eye(2)[:, None], (2, 2, 2, 2))
+    weights = pk.flash_attn(query, key, one_hot).swapaxes(1, 2).copy()
+    seed = 2**64 - 1
+    dropped = pk.dropout(weights, 0.5, seed=seed)
+    answer = np.einsum("bhqk,bkhd->bqhd", dropped, value.repeat(2, axis=2))
+    np.testing.assert_allclose(pk.flash_attn(query, key, value, None, 0.5, seed=seed), answer)
+    shrink_blocks(monkeypatch, 1)
+    np.testing.assert_allclose(pk.flash_attn(query, key, value, None, 0.5, seed=seed), answer)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, pk.fuse], ids=["plain", "fused"])
+def test_each_call_with_dropout_takes_one_seed(wrap):
+    operands, attend = heads(2, 2), wrap(lambda *qkv: pk.flash_attn(*qkv, dropout=0.5))
+    pk.seed(3)
+    first, second = attend(*operands), attend(*operands)
+    assert not np.array_equal(first, second)
+    pk.seed(3)
+    pk.flash_attn(*map(pk.MetaTensor.like, operands), dropout=0.5)
+    unchanged = pk.flash_attn(*operands, dropout=0.5, training=False)
+    np.testing.assert_array_equal(unchanged, pk.flash_attn(*operands))
+    np.testing.assert_array_equal(attend(*operands), first)
+
+
 def test_a_large_rotary_embedding():
     arguments = floats(2, 70, 4, 32), None, None, None, None, None, False, False, 10000.0
     answer = rotary_by_matrix(torch.tensor(arguments[0]), *arguments[1:])

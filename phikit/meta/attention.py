@@ -7,6 +7,7 @@ from phikit.dtypes import BOOL, INT64, compute_dtype, kind_of, name_of
 from phikit.errors import DTypeError, RangeError, ShapeError
 from phikit.meta.arguments import as_float, as_integers, check_integers, check_rank, same_size
 from phikit.meta.linalg import promoted
+from phikit.meta.random import place_of
 from phikit.meta.tensor import Checked, MetaTensor, as_flag
 
 
@@ -15,6 +16,7 @@ def flash_attn(
     key: MetaTensor,
     value: MetaTensor,
     attn_mask: MetaTensor | None,
+    seed: MetaTensor | None,
     *attributes: Any,
 ) -> Checked:
     checked = _attention(query, key, value, *attributes)
@@ -40,6 +42,7 @@ def flashmask_attention(
     key: MetaTensor,
     value: MetaTensor,
     startend_row_indices: MetaTensor | None,
+    seed: MetaTensor | None,
     *attributes: Any,
 ) -> Checked:
     *shared, window = attributes
@@ -73,7 +76,8 @@ def _attention(
     training: Any,
     softmax_scale: Any,
     return_softmax_lse: Any,
-    query_span: Any,
+    offsets: Any,
+    global_shape: Any,
 ) -> Checked:
     operands = {"query": query, "key": key, "value": value}
     for name, x in operands.items():
@@ -94,19 +98,15 @@ def _attention(
         softmax_scale = as_float(softmax_scale, "softmax_scale")
         if not math.isfinite(softmax_scale):
             raise RangeError(f"argument 'softmax_scale' is {softmax_scale}, expected a finite one")
-    if query_span is not None:
-        first, total = query_span = as_integers(query_span, "query_span", count=2, least=0)
-        if first + (queries or 0) > total:
-            raise RangeError(
-                f"argument 'query_span' is {query_span}, expected room for the queries of {query}"
-            )
+    place = place_of(query, None, offsets, global_shape)
     attributes = {
         "dropout": dropout if as_flag(training, "training") else 0.0,
         "causal": as_flag(causal, "causal"),
         "training": True,
         "softmax_scale": softmax_scale,
         "return_softmax_lse": as_flag(return_softmax_lse, "return_softmax_lse"),
-        "query_span": query_span,
+        "offsets": place["offsets"],
+        "global_shape": place["global_shape"],
     }
     dtype, casts = promoted(operands, "f")
     out = MetaTensor.trusted((batch, queries, heads, value.shape[3]), dtype)

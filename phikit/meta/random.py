@@ -115,7 +115,7 @@ def randint(low: Any, high: Any, shape: Any, dtype: Any, seed: Any) -> Checked:
 
 def random(x: MetaTensor, low: Any, high: Any, *place: Any) -> Checked:
     result = MetaTensor.trusted(x.shape, dtype_among(x.dtype, "biuf", "x"))
-    return Checked(result, {**_bounds(result, low, high), **_place_of(x, *place)})
+    return Checked(result, {**_bounds(result, low, high), **place_of(x, *place)})
 
 
 def randperm(n: Any, dtype: Any, seed: Any) -> Checked:
@@ -125,7 +125,7 @@ def randperm(n: Any, dtype: Any, seed: Any) -> Checked:
     return Checked(MetaTensor.trusted((size,), dtype), {"seed": as_seed(seed)})
 
 
-def _place_of(x: MetaTensor, seed: Any, offsets: Any, global_shape: Any) -> dict[str, Any]:
+def place_of(x: MetaTensor, seed: Any, offsets: Any, global_shape: Any) -> dict[str, Any]:
     """Which draw it is, and where x lies in the array that the positions are counted in."""
     if offsets is not None or global_shape is not None:
         offsets = as_integers(0 if offsets is None else offsets, "offsets", count=x.ndim, least=0)
@@ -143,7 +143,7 @@ def _place_of(x: MetaTensor, seed: Any, offsets: Any, global_shape: Any) -> dict
 
 def bernoulli(x: MetaTensor, seed: Any, offsets: Any, global_shape: Any) -> Checked:
     result = MetaTensor.trusted(x.shape, dtype_among(x.dtype, "f", "x"))
-    return Checked(result, _place_of(x, seed, offsets, global_shape))
+    return Checked(result, place_of(x, seed, offsets, global_shape))
 
 
 poisson = bernoulli

@@ -28,6 +28,7 @@ def roi_align(
     spatial_scale: Any,
     sampling_ratio: Any,
     aligned: Any,
+    part: Any,
 ) -> Checked:
     check_rank("x", x, 4, 4)
     check_kind("x", x, "f")
@@ -38,12 +39,15 @@ def roi_align(
         raise ShapeError(f"argument 'boxes' is {boxes}, expected rows of (x1, y1, x2, y2)")
     check_rank("boxes_num", boxes_num, 1, 1)
     check_integers("boxes_num", boxes_num)
-    same_size({"x": (x, 0), "boxes_num": (boxes_num, 0)})
+    if part is None:
+        same_size({"x": (x, 0), "boxes_num": (boxes_num, 0)})
+    else:
+        _, first_box, total = part = as_integers(part, "part", count=3, least=0)
+        if first_box + (boxes.shape[0] or 0) > total:
+            raise RangeError(f"argument 'part' is {part}, expected room for the boxes of {boxes}")
     bins = as_integers(output_size, "output_size", count=2, least=1)
-    scale, ratio = (
-        as_float(spatial_scale, "spatial_scale"),
-        as_integer(sampling_ratio, "sampling_ratio"),
-    )
+    scale = as_float(spatial_scale, "spatial_scale")
+    ratio = as_integer(sampling_ratio, "sampling_ratio")
     if not 0 < scale < math.inf:
         raise RangeError(f"argument 'spatial_scale' is {scale}, expected a positive number")
     if ratio > MOST_SAMPLES:
@@ -53,6 +57,7 @@ def roi_align(
         "spatial_scale": scale,
         "sampling_ratio": max(ratio, 0),
         "aligned": as_flag(aligned, "aligned"),
+        "part": part,
     }
     result = MetaTensor.trusted((boxes.shape[0], x.shape[1], *bins), x.dtype)
     return Checked(result, attributes, {"x": compute_dtype(x.dtype), "boxes": FLOAT64})

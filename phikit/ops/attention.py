@@ -3,19 +3,41 @@
 from collections.abc import Sequence
 from typing import Any
 
-from phikit.meta import attention, rotary
+from phikit.errors import raised_by
+from phikit.meta import MetaTensor, attention, rotary
+from phikit.meta.arguments import as_float
+from phikit.meta.random import as_seed
+from phikit.meta.tensor import as_flag
+from phikit.ops import seeds
 from phikit.ops.library import library_op
 from phikit.ops.registry import public
+from phikit.trace.scope import current_recorder
 
 __all__ = ["flash_attn", "flashmask_attention", "fused_rotary_position_embedding"]
 
-_flash = library_op(attention.flash_attn, "query", "key", "value", "attn_mask?")
+_flash = library_op(attention.flash_attn, "query", "key", "value", "attn_mask?", "seed?")
 _flashmask = library_op(
-    attention.flashmask_attention, "query", "key", "value", "startend_row_indices?"
+    attention.flashmask_attention, "query", "key", "value", "startend_row_indices?", "seed?"
 )
 _rotary = library_op(
     rotary.fused_rotary_position_embedding, "q", "k?", "v?", "sin?", "cos?", "position_ids?"
 )
+
+
+def _seed_for(op: str, query: Any, seed: Any, dropout: Any, training: Any) -> Any:
+    """An operand, not an attribute, so that one plan or trace serves every seed."""
+    if seed is not None:
+        with raised_by(op):
+            seed = as_seed(seed)
+        return seed - 2**64 if type(seed) is int and seed >= 2**63 else seed  # As an int64.
+    if type(dropout) is float and not dropout:
+        return None
+    with raised_by(op):
+        if not (as_float(dropout, "dropout") and as_flag(training, "training")):
+            return None
+    if recorder := current_recorder.get():
+        return seeds.traced_seed(recorder)
+    return 0 if type(query) is MetaTensor else seeds.next_seed()
 
 
 @public
@@ -30,7 +52,9 @@ def flash_attn(
     training: bool = True,
     softmax_scale: float | None = None,
     return_softmax_lse: bool = False,
-    query_span: Sequence[int] | None = None,
+    seed: int | None = None,
+    offsets: Sequence[int] | None = None,
+    global_shape: Sequence[int] | None = None,
 ) -> Any:
     """softmax(query @ key.T * softmax_scale + attn_mask) @ value, for each head.
 
@@ -47,10 +71,13 @@ def flash_attn(
         causal: Whether a query sees no later keys. The last query lines up with the last key.
         softmax_scale: By default, 1 / sqrt(head_dim).
         return_softmax_lse: Whether to return the scores' logsumexp too, as (batch, heads, queries).
-        query_span: (first, total), if the queries are a run out of `total`, as a shard's are.
+        seed: As in `dropout`, which this applies to weights of shape (batch, heads, queries, keys).
+        offsets, global_shape: Where `query` starts in a larger array, as a shard does, and the
+            shape of that. `causal` and `dropout` then act as they would there.
     """
-    options = training, softmax_scale, return_softmax_lse, query_span
-    return _flash.run(query, key, value, attn_mask, dropout, causal, *options)
+    seed = _seed_for(_flash.name, query, seed, dropout, training)
+    options = training, softmax_scale, return_softmax_lse, offsets, global_shape
+    return _flash.run(query, key, value, attn_mask, seed, dropout, causal, *options)
 
 
 @public
@@ -66,7 +93,9 @@ def flashmask_attention(
     training: bool = True,
     softmax_scale: float | None = None,
     return_softmax_lse: bool = False,
-    query_span: Sequence[int] | None = None,
+    seed: int | None = None,
+    offsets: Sequence[int] | None = None,
+    global_shape: Sequence[int] | None = None,
 ) -> Any:
     """`flash_attn`, with a mask that names for each key the runs of queries that do not see it.
 
@@ -77,8 +106,9 @@ def flashmask_attention(
             a to b - 1 and from c to d - 1.
         window_size: How many keys a query sees before and after its own: one number, or a pair.
     """
-    options = training, softmax_scale, return_softmax_lse, query_span, window_size
-    return _flashmask.run(query, key, value, startend_row_indices, dropout, causal, *options)
+    seed = _seed_for(_flashmask.name, query, seed, dropout, training)
+    options = training, softmax_scale, return_softmax_lse, offsets, global_shape, window_size
+    return _flashmask.run(query, key, value, startend_row_indices, seed, dropout, causal, *options)
 
 
 @public

@@ -112,6 +112,8 @@ def roi_align(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = True,
+    *,
+    part: Sequence[int] | None = None,
 ) -> Any:
     """Cut boxes into bins, and average bilinear samples of an image over each bin.
 
@@ -123,8 +125,11 @@ def roi_align(
         spatial_scale: What turns the boxes' coordinates into pixels of `x`.
         sampling_ratio: Samples along each side of a bin. Under 1, a bin's size, rounded up.
         aligned: Whether pixel centres lie at halves. If not, a box is at least one pixel wide.
+        part: (first image, first box, number of all boxes), if `x` and `boxes` are runs out of
+            those that `boxes_num` counts, as shards are. Boxes in other images give zeros.
 
     Returns:
         An array of shape (boxes, channels, *output_size), in the dtype of `x`.
     """
-    return _roi_align.run(x, boxes, boxes_num, output_size, spatial_scale, sampling_ratio, aligned)
+    options = spatial_scale, sampling_ratio, aligned, part
+    return _roi_align.run(x, boxes, boxes_num, output_size, *options)

@@ -47,26 +47,33 @@ class _Band(NamedTuple):
             xp.copyto(scores[..., first:], -math.inf, where=~seen)
 
 
-def flash_attn(xp: Any, query: Any, key: Any, value: Any, attn_mask: Any, **attributes: Any) -> Any:
+def flash_attn(
+    xp: Any, query: Any, key: Any, value: Any, attn_mask: Any, seed: Any, **attributes: Any
+) -> Any:
     masking = None
     if attn_mask is not None:
         mask = attn_mask.reshape((1,) * (4 - attn_mask.ndim) + attn_mask.shape)
         masking = functools.partial(_dense_mask, _by_key_head(mask, key.shape[2]))
-    return _attend(xp, query, key, value, masking, False, window_size=None, **attributes)
+    return _attend(xp, query, key, value, seed, masking, False, window_size=None, **attributes)
 
 
 def flashmask_attention(
-    xp: Any, query: Any, key: Any, value: Any, startend_row_indices: Any, **attributes: Any
+    xp: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    startend_row_indices: Any,
+    seed: Any,
+    **attributes: Any,
 ) -> Any:
     masking = None
     if startend_row_indices is not None:
-        first, total = attributes["query_span"] or (0, query.shape[1])
-        bounds = (startend_row_indices.clip(0, total) - first).astype(
-            np.min_scalar_type(-total - 1)
-        )
+        first, count = (attributes["offsets"] or (0, 0))[1], query.shape[1]
+        narrowest = np.min_scalar_type(-count - 1)
+        bounds = (startend_row_indices.clip(first, first + count) - first).astype(narrowest)
         bounds = xp.ascontiguousarray(_by_key_head(bounds.swapaxes(2, 3), key.shape[2]))
         masking = functools.partial(_sparse_mask, xp, bounds, attributes["causal"])
-    return _attend(xp, query, key, value, masking, masking is not None, **attributes)
+    return _attend(xp, query, key, value, seed, masking, masking is not None, **attributes)
 
 
 @np.errstate(all="ignore")
@@ -75,6 +82,7 @@ def _attend(
     query: Any,
     key: Any,
     value: Any,
+    seed: Any,
     masking: Masking | None,
     is_sparse: bool,
     *,
@@ -83,7 +91,8 @@ def _attend(
     training: bool,
     softmax_scale: float | None,
     return_softmax_lse: bool,
-    query_span: Sequence[int] | None,
+    offsets: Sequence[int] | None,
+    global_shape: Sequence[int] | None,
     window_size: Sequence[int] | None,
 ) -> Any:
     (batch, count, heads, depth), (_, length, key_heads, width) = query.shape, value.shape
@@ -92,7 +101,8 @@ def _attend(
     if not heads:
         return out if lse is None else (out, lse)
     scale = max(depth, 1) ** -0.5 if softmax_scale is None else softmax_scale
-    first, total = query_span or (0, count)
+    first_sample, first, first_head, _ = offsets or (0, 0, 0, 0)
+    all_samples, total, all_heads, _ = global_shape or query.shape
     before, after = window_size or (total + length, total + length)
     own = first + length - total
     band = _Band(own - before, own if causal else own + after)
@@ -113,7 +123,8 @@ def _attend(
             seen, mask = masking(samples, some, rows, near) if masking else (near, None)
             if seen.start >= seen.stop:
                 continue
-            scaled = xp.multiply(queries[samples, some, :, rows], scale, order="C")
+            asking = queries[samples, some, :, rows]
+            scaled = xp.multiply(asking, scale, out=xp.empty(asking.shape, asking.dtype))
             # The query heads that share a key head are the rows of one matrix.
             apart, joined = scaled.shape[:4], (*scaled.shape[:2], group * height)
             scores = product(xp, scaled.reshape(*joined, depth), keys[samples, some, :, seen])
@@ -121,7 +132,14 @@ def _attend(
             band.hide_the_rest(xp, scores, rows, seen)
             weights, top, sums = _exponentials(xp, scores, mask)
             if dropout:
-                weights = by_name.dropout(weights, dropout)
+                head = first_head + some.start * group
+                weights = by_name.dropout(
+                    weights.reshape(apart[0], apart[1] * group, height, -1),
+                    dropout,
+                    seed=int(seed) % 2**64,
+                    offsets=(first_sample + samples.start, head, first + rows.start, seen.start),
+                    global_shape=(all_samples, all_heads, total, length),
+                )
             mixed = product(xp, weights.reshape(*joined, -1), values[samples, some, seen])
             # A sum is at least its largest weight, which is 1, unless the query sees no key.
             shares = 1 / xp.maximum(sums, 1)

@@ -232,7 +232,7 @@ def _columns(xp: Any, region: Any, taps: Sizes, counts: Sizes, walk: _Walk, by_p
 
 def _laid_out(xp: Any, region: Any, shape: Sizes, strides: Sizes) -> Any:
     windows = xp.lib.stride_tricks.as_strided(region, shape, strides)
-    if windows.size < _OWN_LOOPS_FROM or windows.size <= region.size:
+    if not _OWN_LOOPS_FROM <= region.size < windows.size:
         return windows
     return by_name.assign(windows, out=xp.empty(shape, region.dtype))
 

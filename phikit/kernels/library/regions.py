@@ -22,8 +22,10 @@ def roi_align(
     spatial_scale: float,
     sampling_ratio: int,
     aligned: bool,
+    part: tuple[int, int, int] | None,
 ) -> Any:
-    owners = _owners(xp, boxes_num, len(boxes))
+    first_image, first_box, total = part or (0, 0, len(boxes))
+    owners = _owners(xp, boxes_num, total)[first_box : first_box + len(boxes)] - first_image
     corners = boxes[:, ::-1] * spatial_scale - (0.5 if aligned else 0)
     starts, extents = corners[:, 2:], corners[:, :2] - corners[:, 2:]
     if not (is_finite := xp.isfinite(extents).all(axis=1)).all():
@@ -41,6 +43,8 @@ def roi_align(
         samples = xp.maximum(xp.ceil(widths), 0)
         # These lie over half a pixel apart, so however large a bin is, only so many hit the image.
         taken = xp.minimum(samples, 2 * xp.asarray(sizes) + 6).astype("int64")
+    if part:
+        taken = taken * ((owners >= 0) & (owners < len(x)))[:, None]
     pixels = x.transpose(0, 2, 3, 1)
     if 4 * int(taken.prod(axis=1).sum()) * out[0, 0].size > x[:, 0].size:
         pixels = xp.ascontiguousarray(pixels)
