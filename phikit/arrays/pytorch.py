@@ -146,16 +146,18 @@ def _resizable() -> Callable[[Any], Any]:
     changed = [at for at in range(_STORAGE_BYTES) if before[at] != after[at]]
     if len(changed) != 1 or (before[changed[0]], after[changed[0]]) != (1, 0):
         return torch.clone
-    # Other flags follow, and then the allocator in the next word.
-    start, stop = changed[0], changed[0] // 8 * 8 + 16
-    model, foreign = before[start:stop], torch.from_numpy(np.empty(1))
-    if any(ctypes.string_at(address_of(foreign) + start, len(model))) or not any(model[-8:]):
+    # Other flags follow, and the allocator is the first pointer after them that is set.
+    flag, foreign = changed[0], torch.from_numpy(np.empty(1))
+    words = range(flag // 8 * 8 + 8, _STORAGE_BYTES, 8)
+    start = next((at for at in words if any(before[at : at + 8])), None)
+    if start is None or any(ctypes.string_at(address_of(foreign) + start, 8)):
         return torch.clone
+    allocator = before[start : start + 8]
     cells = memoryview(all_memory().obj).cast("B")
 
     def mend(tensor: Any) -> Any:
         at = address_of(tensor) - 1
-        cells[at + start : at + stop] = model
+        cells[at + flag], cells[at + start : at + start + 8] = 1, allocator
         return tensor
 
     return mend
