@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from phikit.arrays.driver import driver_for
-from tests import targets
+from tests import fake_cupy, targets
 
 settings.register_profile(
     "quick",
@@ -66,6 +66,12 @@ def cpu():
 def ptx():
     with targets.ptx_target() as target:
         yield target
+
+
+@pytest.fixture
+def imitated_cupy(ptx):
+    with fake_cupy.installed() as cupy:
+        yield cupy
 
 
 @pytest.fixture

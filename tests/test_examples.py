@@ -1,5 +1,6 @@
 """What holds for every op that has examples: its values, its meta function, and any array."""
 
+import pickle
 import random
 
 import ml_dtypes
@@ -10,12 +11,16 @@ import torch
 import phikit as pk
 from phikit import dispatch
 from phikit.dtypes import kind_of
+from tests import processes
 from tests.examples import EXAMPLES, calls_of, listed
 
+WITHOUT_EXAMPLES = ["arange", "assign_value", "empty", "empty_like", "eye", "full", "gaussian", "load", "ones", "randint", "randperm", "range", "read_file", "seed", "tril_indices", "triu_indices", "truncated_gaussian_random", "uniform", "zeros"]
+"""These read no array. test_creation.py and test_random.py compare them with their meta results."""
 
-def of_ops(is_cheap):
+
+def of_ops(is_cheap, ops=EXAMPLES):
     """Parametrize a test over `op`, leaving the costly examples to `--exhaustive`."""
-    marks = {op: [] if is_cheap(x) else [pytest.mark.exhaustive] for op, x in EXAMPLES.items()}
+    marks = {op: [] if is_cheap(EXAMPLES[op]) else [pytest.mark.exhaustive] for op in ops}
     return pytest.mark.parametrize("op", [pytest.param(op, marks=marks[op]) for op in marks])
 
 
@@ -37,7 +42,7 @@ def real_calls(op, calls, pytestconfig):
 
 def run(op, call, change=lambda x: x):
     arguments, options = call.with_arrays(change)
-    pk.seed(7) if hasattr(pk, "seed") else None
+    pk.seed(7)
     return listed(getattr(pk, op)(*arguments, **options))
 
 
@@ -66,6 +71,25 @@ def described(x):
 def fits(meta, result):
     sizes = zip(meta.shape, result.shape, strict=True)
     return meta.dtype == result.dtype and all(size in (None, actual) for size, actual in sizes)
+
+
+def test_every_op_that_reads_an_array_has_an_example():
+    missing = {*dispatch.functions} - {*EXAMPLES}
+    assert missing == {*WITHOUT_EXAMPLES}
+
+
+def test_calls_without_data_import_no_compiler_and_no_other_library(tmp_path):
+    calls = [(op, *each.with_arrays(described)) for op in EXAMPLES for each in calls_of(op, 1)]
+    (tmp_path / "calls").write_bytes(pickle.dumps(calls))
+    script = """
+        import pathlib, pickle
+        for op, arguments, options in pickle.loads(pathlib.Path(os.environ["CALLS"]).read_bytes()):
+            getattr(pk, op)(*arguments, **options)
+        print(*{name.partition(".")[0] for name in sys.modules})
+    """
+    loaded = {*processes.run(script, CALLS=tmp_path / "calls").split()}
+    assert "phikit" in loaded
+    assert not loaded & {"numba", "llvmlite", "scipy", "torch", "cupy", "mpi4py"}
 
 
 @with_data

@@ -1,10 +1,7 @@
 """Other libraries' arrays are read in place, on their own device and in their stream's order."""
 
-import contextlib
 import gc
-import sys
 import weakref
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 import phikit as pk
 from phikit.arrays.adopt import adopt
-from phikit.arrays.device_array import Allocation
 from phikit.arrays.driver import driver_for
 from phikit.arrays.operand import Device, Spec
 from phikit.dtypes import NAMES, as_dtype
@@ -199,43 +195,14 @@ def test_a_host_array_outside_dlpacks_reach_is_converted():
     assert_array_equal(pk.to_host(Bits(X > 3)), X > 3)
 
 
-@pytest.fixture
-def imitated_cupy(ptx, monkeypatch):
-    """As much of CuPy as phikit uses, with a current stream for each device."""
-    devices, streams = [0], {0: 0, 1: SECOND}
-
-    class Array:
-        def __init__(self, shape, dtype, memptr, strides):
-            self.shape, self.dtype, self.data, self.strides = shape, dtype, memptr, strides
-            self.device = SimpleNamespace(id=memptr.device_id)
-
-    @contextlib.contextmanager
-    def on_device(ordinal):
-        devices.append(ordinal)
-        yield
-        devices.pop()
-
-    def alloc(nbytes):
-        memory = Allocation(driver_for(devices[-1]), nbytes)
-        return SimpleNamespace(ptr=memory.pointer, device_id=devices[-1], memory=memory)
-
-    cuda = SimpleNamespace(
-        Device=on_device,
-        alloc=alloc,
-        get_current_stream=lambda device_id: SimpleNamespace(ptr=streams[device_id]),
-        runtime=SimpleNamespace(is_hip=False),
-    )
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array, cuda=cuda))
-    monkeypatch.delitem(sys.modules, "phikit.arrays.cupy_arrays", raising=False)
-    yield sys.modules["cupy"]
-    sys.modules.pop("phikit.arrays.cupy_arrays", None)
-
-
 def test_cupy_allocates_on_its_arrays_device_and_current_stream(imitated_cupy):
     ours = pk.to_device(X, 1).T
-    memory = SimpleNamespace(ptr=adopt(ours, "x").pointer, device_id=1)
-    x = imitated_cupy.ndarray(ours.shape, ours.dtype, memory, ours.strides)
-    result = pk.add(x, ours)
+    with imitated_cupy.cuda.Device(1):
+        x = imitated_cupy.asarray(X).T
+    driver_for(1).clear()
+    cuda = imitated_cupy.cuda
+    with cuda.Device(1), cuda.Stream(SECOND), cuda.Device(0):
+        result = pk.add(x, ours)
     assert type(result) is imitated_cupy.ndarray
     assert adopt(result, "result").spec == Spec(X.T.shape, X.T.strides, X.dtype, Device("cuda", 1))
     assert events(driver_for(1)) == [Wait(SECOND, 0), SECOND, Wait(0, SECOND)]
