@@ -12,7 +12,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import phikit as pk
-from phikit.ops import call
+from phikit.ops import call, library
 
 X = np.arange(1, 1 + 20 * 20, dtype=np.float32).reshape(20, 20)
 
@@ -170,3 +170,34 @@ def test_nothing_leaks():
     tracemalloc.stop()
     assert counts() == before
     assert grown < 2000 * 16
+
+
+@pytest.mark.parametrize("hold", [np.array, torch.tensor])
+def test_a_replayed_list_of_arrays_is_still_told_from_others(hold):
+    a, b = np.arange(6.0).reshape(2, 3), np.arange(6, dtype=np.int32).reshape(2, 3)
+    for _ in range(library.PATIENCE + 3):
+        pk.concat([hold(a), hold(a)])
+    for arrays, axis in [
+        ((a, a), 0),
+        ((a, -a), 1),
+        ((a, b), 0),
+        ((a, a[:1]), 0),
+        ((a, a, a), 0),
+    ] * 3:
+        result = pk.concat([*map(hold, arrays)], axis)
+        np.testing.assert_array_equal(np.asarray(result), np.concatenate(arrays, axis), strict=True)
+    with pytest.raises(pk.errors.ShapeError, match=r"concat: argument 'arrays\[1\]'"):
+        pk.concat([hold(a), hold(a.T)])
+
+
+def test_kept_meta_results_are_told_apart():
+    x = pk.MetaTensor((2, 3), "int8")
+    for _ in range(2):
+        assert [pk.add(x, n).dtype for n in (1, 1.0, True)] == ["int8", "float64", "int8"]
+        assert [pk.sum(x, axis).shape for axis in (1, (), (0, 1))] == [(2,), (2, 3), ()]
+        for axis in (True, 1.0, []):
+            with pytest.raises(pk.errors.ArgumentError, match="sum: argument 'axis'"):
+                pk.sum(x, axis)
+        pieces = pk.unbind(x)
+        assert len(pieces) == 2
+        pieces.clear()

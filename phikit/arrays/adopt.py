@@ -45,10 +45,16 @@ def _describer_of(kind: type) -> Callable[[Any, str], Operand]:
     return foreign.describe
 
 
+_number = functools.cache(Number)
+
+
 def meta_of(thing: Any, argument: str) -> MetaTensor:
     """The shape and dtype of an array, a Python number or a MetaTensor."""
-    if type(thing) in NUMBERS:
-        return Number(type(thing))
+    kind = type(thing)
+    if kind is MetaTensor:
+        return thing
+    if kind in NUMBERS:
+        return _number(kind)
     if isinstance(thing, MetaTensor):
         return thing if isinstance(thing, Number) else MetaTensor.trusted(thing.shape, thing.dtype)
     spec = adopt(thing, argument).spec

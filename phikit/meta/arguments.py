@@ -11,7 +11,7 @@ from phikit.meta.tensor import MetaTensor, as_axis
 
 def as_integer(value: Any, argument: str, *, least: int | None = None) -> int:
     try:
-        integer = as_axis(value)
+        integer = value if type(value) is int else as_axis(value)
     except TypeError:
         raise ArgumentError(f"argument '{argument}' is {value!r}, expected an integer") from None
     if least is not None and integer < least:
@@ -68,15 +68,14 @@ def check_integers(name: str, x: MetaTensor) -> None:
 
 def same_size(dims: Mapping[str, tuple[MetaTensor, int]]) -> int | None:
     """The one size that a dim of each of these arguments has. Unknown sizes agree with any."""
+    sizes = {x.shape[dim] for x, dim in dims.values()} - {None}
+    if len(sizes) < 2:
+        return sizes.pop() if sizes else None
     known = [(name, x, dim % x.ndim) for name, (x, dim) in dims.items() if x.shape[dim] is not None]
-    if not known:
-        return None
     first, model, model_dim = known[0]
-    for name, x, dim in known[1:]:
-        if x.shape[dim] != model.shape[model_dim]:
-            raise ShapeError(
-                f"argument '{name}' has size {x.shape[dim]} in dim {dim}, expected "
-                f"{model.shape[model_dim]} to match dim {model_dim} of '{first}'\n"
-                f"  {first}: {model}\n  {name}: {x}"
-            )
-    return model.shape[model_dim]
+    name, x, dim = next(each for each in known if each[1].shape[each[2]] != model.shape[model_dim])
+    raise ShapeError(
+        f"argument '{name}' has size {x.shape[dim]} in dim {dim}, expected "
+        f"{model.shape[model_dim]} to match dim {model_dim} of '{first}'\n"
+        f"  {first}: {model}\n  {name}: {x}"
+    )

@@ -14,7 +14,9 @@ from phikit.meta.tensor import Inference, MetaTensor, Number, Shape, as_axis
 def infer_binary(ufunc: np.ufunc, x: MetaTensor, y: MetaTensor, axis: Any) -> Inference:
     """A broadcasting op whose dtype rule is that of `ufunc`."""
     first_dims = _line_up(x, y, axis)
-    shape = x.shape if x.shape == y.shape else _broadcast({"x": x, "y": y}, first_dims)
+    shape = _ending_in_all([x.shape, y.shape]) if axis is None else None
+    if shape is None:
+        shape = _broadcast({"x": x, "y": y}, first_dims)
     dtype = _result_dtype(ufunc, _promotes_as(x, y), _promotes_as(y, x))
     return Inference(MetaTensor.trusted(shape, dtype), dtype, (dtype, dtype), shape, first_dims)
 
@@ -27,23 +29,35 @@ def infer_pointwise(
     operands: Mapping[str, MetaTensor], casts: tuple[DType, ...], dtype: DType
 ) -> Inference:
     """An op that broadcasts any number of operands, casts them as given, and yields `dtype`."""
-    rank = max(each.ndim for each in operands.values())
-    first_dims = tuple(rank - each.ndim for each in operands.values())
-    shape = _broadcast(operands, first_dims)
+    shapes = [each.shape for each in operands.values()]
+    ranks = [*map(len, shapes)]
+    first_dims = tuple(map(max(ranks).__sub__, ranks))
+    shape = _ending_in_all(shapes)
+    if shape is None:
+        shape = _broadcast(operands, first_dims)
     return Inference(MetaTensor.trusted(shape, dtype), dtype, casts, shape, first_dims)
 
 
 def broadcast_shape(operands: Mapping[str, MetaTensor], *, skipped: int = 0) -> Shape:
     """What the operands broadcast to, but for the last `skipped` dims of each."""
+    shapes = [x.shape[:-skipped] if skipped else x.shape for x in operands.values()]
+    if (longest := _ending_in_all(shapes)) is not None:
+        return longest
     leading = {
-        name: MetaTensor.trusted(x.shape[: max(x.ndim - skipped, 0)], x.dtype)
-        for name, x in operands.items()
+        name: MetaTensor.trusted(shape, x.dtype)
+        for (name, x), shape in zip(operands.items(), shapes, strict=True)
     }
     return infer_pointwise(leading, (), BOOL).space
 
 
 def common_dtype(*operands: MetaTensor) -> DType:
     """What NumPy 2 promotes these to. Python numbers come last, and count only by their kind."""
+    dtype = operands[0].dtype
+    for each in operands:
+        if each.dtype is not dtype or type(each) is Number:
+            break
+    else:
+        return dtype
     first, *others = sorted(operands, key=lambda each: isinstance(each, Number))
     dtype = first.dtype
     for other in others:
@@ -94,6 +108,17 @@ def _line_up(x: MetaTensor, y: MetaTensor, axis: Any) -> tuple[int, int]:
                 f"operand of lower rank does not overhang the other\n  x: {x}\n  y: {y}"
             )
     return (start, 0) if x.ndim < y.ndim else (0, start)
+
+
+def _ending_in_all(shapes: Sequence[Shape]) -> Shape | None:
+    """The longest shape, if the others are its last dims. Most broadcasts are no more than that."""
+    longest = shapes[0]
+    for shape in shapes:
+        if len(shape) > len(longest):
+            longest, shape = shape, longest
+        if shape and shape != longest[-len(shape) :]:
+            return None
+    return longest
 
 
 def _broadcast(operands: Mapping[str, MetaTensor], first_dims: Sequence[int]) -> Shape:

@@ -57,6 +57,8 @@ class Replaying(ABC):
 
     patience = 1
     """How many repeats that takes. It loads LLVM, which a library op has no other need of."""
+    is_pure = True
+    """Whether the shape and dtype of the result follow from the arguments alone."""
 
     def __init__(self, name: str, pinned: Iterable[int]) -> None:
         self.name = name
@@ -68,6 +70,7 @@ class Replaying(ABC):
         self.replays: dict[bytes | None, tuple[Callable[[Any], Any], int, Any]] = {}
         """Calls that need Python, but no checks. By fingerprint: a function of the first so many
         arguments, and the objects whose addresses the fingerprint has."""
+        self._inferred: dict[Any, MetaTensor] = {}
         self._seen: set[int] = set()
         self._repeats = 0
         self.run: Callable[..., Any] = functools.partial(self._call, None)
@@ -79,10 +82,30 @@ class Replaying(ABC):
         try:
             if replay := self.replays.get(fingerprint):
                 return replay[0](arguments[: replay[1]])
+            if arguments and type(arguments[0]) is MetaTensor and self.is_pure:
+                return self._without_data(arguments)
             return self.interpret(fingerprint, arguments)
         except PhikitError as error:
             self.blame(error)
             raise
+
+    def _without_data(self, arguments: tuple[Any, ...]) -> Any:
+        """A model makes the same few calls in each of its layers, so their results are kept."""
+        key = None if observer.get() else _description_of(arguments)
+        if key is None:
+            return self.interpret(None, arguments)
+        result = self._inferred.get(key)
+        if result is None:
+            result = self.infer(arguments)
+            if len(self._inferred) >= MAX_PLANS:
+                self._inferred.clear()
+            if type(result) is MetaTensor:  # The caller might change a list.
+                self._inferred[key] = result
+        return result
+
+    def infer(self, arguments: tuple[Any, ...]) -> Any:
+        """`interpret` for arguments among which the only arrays are plain MetaTensors."""
+        return self.interpret(None, arguments)
 
     def blame(self, error: PhikitError) -> None:
         error.op = self.name
@@ -115,6 +138,10 @@ class Caller(Replaying):
     def __init__(self, op: Op) -> None:
         self.op = op
         super().__init__(op.name, range(len(op.operands) + 1, MAX_ATTRIBUTES))
+
+    def infer(self, arguments: tuple[Any, ...]) -> Any:
+        count = len(self.op.operands)
+        return _infer(self.op, arguments[:count], arguments[count + 1 :], arguments[count])
 
     def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
         op, observe, count = self.op, observer.get(), len(self.op.operands)
@@ -242,13 +269,38 @@ def frozen(attribute: Any) -> Any:
         return attribute
     if kind is bool or (kind is float and attribute and attribute == attribute):
         return kind, attribute
+    if kind is slice:
+        attribute = attribute.start, attribute.stop, attribute.step
     if isinstance(attribute, (tuple, list)):
-        return kind, *map(frozen, attribute)
+        for each in attribute:
+            if type(each) is not int and each is not None:
+                return kind, tuple(map(frozen, attribute))
+        return kind, tuple(attribute)
     if isinstance(attribute, (str, type, np.dtype, np.integer)) or callable(attribute):
         return kind, attribute
     if hasattr(kind, "tolist"):  # An array's repr leaves out digits and elements.
         return kind, attribute.shape, attribute.dtype, frozen(attribute.tolist())
     return kind, repr(attribute)
+
+
+def _description_of(things: Sequence[Any]) -> tuple[Any, ...] | None:
+    """A key for MetaTensors and plain values. None if there is anything else, such as data."""
+    key: list[Any] = []
+    for thing in things:
+        kind = type(thing)
+        if kind is MetaTensor:
+            key += thing._shape, thing._dtype
+        elif thing is None or kind is int:
+            key.append(thing)
+        elif kind is tuple or kind is list:
+            if (inner := _description_of(thing)) is None:
+                return None
+            key += kind, inner
+        elif kind in (bool, float, str, type) or isinstance(thing, np.dtype):
+            key += kind, thing
+        else:
+            return None
+    return tuple(key)
 
 
 def adopt_or_imagine(array: Any, argument: str) -> Operand:

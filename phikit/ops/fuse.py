@@ -131,6 +131,8 @@ class _Intercepted(Exception):
 class _FusedCaller(Replaying):
     """Calls of a function with one set of keywords, whose values follow the other arguments."""
 
+    is_pure = False
+
     def __init__(
         self, function: Callable[..., Any], keywords: tuple[str, ...], is_blind: bool
     ) -> None:
@@ -305,6 +307,8 @@ class _FusedCaller(Replaying):
 
 
 class _FusedOp(_FusedCaller):
+    is_pure = True
+
     def __init__(self, name: str, function: Callable[..., Any], operands: int) -> None:
         super().__init__(function, (), is_blind=False)
         self.name, self.operands = name, operands

@@ -32,6 +32,10 @@ from phikit.trace.recorder import recorder_among
 
 MAX_REPLAYS = 16
 """For one plan. An attribute that is a new object on every call would add them without end."""
+PATIENCE = 256
+MAX_SPREAD = 8
+"""The longest list of arrays whose calls are replayed."""
+_MOST_ARGUMENTS = 64
 
 callers: dict[str, "LibraryCaller"] = {}
 
@@ -80,27 +84,58 @@ class LibraryPlan:
 @dataclass(slots=True)
 class _Known:
     run: Run
+    """Takes the arrays of a list as separate operands."""
     replays_left: int = 0
+
+    def repeat(self, caller: Any, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> None:
+        """Have a call of this plan replayed from now on, if its fingerprint says all."""
+        caller.note(self)
+        if fingerprint:
+            self.replays_left -= 1
+            if held := shortcuts().named_in_full(arguments, range(caller.count)):
+                caller.replays[fingerprint] = self.run, caller.count, held
 
 
 class LibraryCaller(Replaying):
     """`run(*operands, *attributes)` is the call of one op."""
 
-    patience = 256
+    patience = PATIENCE
 
     def __init__(self, op: Op, declared: Sequence[str]) -> None:
         self.op, self.declared, self.count = op, declared, len(declared)
-        self._has_lists = any("[]" in each for each in declared)
+        self._lists = [at for at, each in enumerate(declared) if "[]" in each]
         self._known: dict[Any, _Known] = {}
-        super().__init__(op.name, range(self.count, 64))
+        self._spread: dict[int, _Spread] = {}
+        super().__init__(op.name, range(self.count, _MOST_ARGUMENTS))
+        if len(self._lists) == 1:
+            self.run = self._run_spread
         dispatch.on_change.append(self._forget)
         callers[op.name] = self
 
     def _forget(self) -> None:
         self._known.clear()
-        self.replays.clear()
+        for each in (self, *self._spread.values()):
+            each.replays.clear()
+
+    def _run_spread(self, *arguments: Any) -> Any:
+        (at,) = self._lists
+        arrays = arguments[at]
+        is_short = type(arrays) in (list, tuple) and 0 < len(arrays) <= MAX_SPREAD
+        if not is_short or isinstance(arrays[0], MetaTensor):
+            return self._call(None, *arguments)
+        spread = self._spread.get(len(arrays))
+        if spread is None:
+            spread = self._spread[len(arrays)] = _Spread(self, slice(at, at + len(arrays)))
+        return spread.run(*arguments[:at], *arrays, *arguments[at + 1 :])
+
+    def infer(self, arguments: tuple[Any, ...]) -> Any:
+        return self._check(arguments[: self.count], arguments[self.count :]).results
 
     def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
+        return self.answer(arguments, self, fingerprint, arguments)
+
+    def answer(self, arguments: tuple[Any, ...], *as_received: Any) -> Any:
+        """`as_received` is who got the call, its fingerprint there, and its arguments there."""
         operands, attributes = arguments[: self.count], arguments[self.count :]
         observe = observer.get()
         key = (*map(_kind_of, operands, self.declared), *map(frozen, attributes))
@@ -116,16 +151,9 @@ class LibraryCaller(Replaying):
             if len(self._known) >= MAX_PLANS:
                 self._forget()
             known = self._known[key] = self._plan(operands, attributes)
-        if known.replays_left:
-            self._repeat(known, fingerprint, arguments)
-        return known.run(operands)
-
-    def _repeat(self, known: _Known, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> None:
-        self.note(known)
-        if fingerprint:
-            known.replays_left -= 1
-            if held := shortcuts().named_in_full(arguments, range(self.count)):
-                self.replays[fingerprint] = known.run, self.count, held
+        if known.replays_left and not (self._lists and as_received[0] is self):
+            known.repeat(*as_received)
+        return known.run(self._flat(operands) if self._lists else operands)
 
     def _check(self, operands: Sequence[Any], attributes: Sequence[Any]) -> Checked:
         return self.op.infer(*self._map(meta_of, operands), *attributes)
@@ -169,7 +197,7 @@ class LibraryCaller(Replaying):
 
     def _plan(self, operands: Sequence[Any], attributes: Sequence[Any]) -> _Known:
         checked = self._check(operands, attributes)
-        flat = self._flat(operands) if self._has_lists else operands
+        flat = self._flat(operands) if self._lists else operands
         if any(isinstance(each, MetaTensor) for each in flat):
             return _Known(lambda _: checked.packed(checked.listed))
         job = self._job(operands, checked)
@@ -178,9 +206,9 @@ class LibraryCaller(Replaying):
         def bind(xp: Any) -> Callable[..., Any]:
             return functools.partial(kernel.plan(xp), **checked.attributes)
 
-        if not self._has_lists:
-            run = runner_of(job, bind, is_kernel=True)
-            return _Known(run, MAX_REPLAYS if job.device == CPU else 0)
+        replays = MAX_REPLAYS if job.device == CPU else 0
+        if not self._lists:
+            return _Known(runner_of(job, bind, is_kernel=True), replays)
         places: list[Any] = []
         start = 0
         for each in self._map(lambda x, name: name, operands):
@@ -189,16 +217,33 @@ class LibraryCaller(Replaying):
 
         def bind_flat(xp: Any) -> Callable[..., Any]:
             call = bind(xp)
+            if self.count == 1:
+                return lambda *arrays: call([*arrays])
             return lambda *arrays: call(*map(list(arrays).__getitem__, places))
 
-        run = runner_of(job, bind_flat, is_kernel=True)
-        return _Known(lambda operands: run(self._flat(operands)))
+        return _Known(runner_of(job, bind_flat, is_kernel=True), replays)
 
     def _flat(self, operands: Sequence[Any]) -> list[Any]:
         flat: list[Any] = []
         for operand, declared in zip(operands, self.declared, strict=True):
             flat += operand if operand is not None and "[]" in declared else (operand,)
         return flat
+
+
+class _Spread(Replaying):
+    """Calls with a list of one length. A fingerprint needs its arrays as separate arguments."""
+
+    patience = PATIENCE
+
+    def __init__(self, caller: LibraryCaller, place: slice) -> None:
+        self._caller, self._place = caller, place
+        self.count = caller.count - 1 + place.stop - place.start
+        super().__init__(caller.name, range(self.count, _MOST_ARGUMENTS))
+
+    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
+        place = self._place
+        nested = (*arguments[: place.start], [*arguments[place]], *arguments[place.stop :])
+        return self._caller.answer(nested, self, fingerprint, arguments)
 
 
 def _listed(thing: Any) -> list[Any]:

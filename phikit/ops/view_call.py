@@ -66,6 +66,8 @@ class ViewCaller:
     def _run_afresh(self, key: Any, x: Any, others: tuple[Any, ...]) -> Any:
         count = len(self.op.operands)
         operands, attributes = (x, *others[: count - 1]), others[count - 1 :]
+        if type(x) is MetaTensor and count == 1:
+            return self._kept(key, _giving(self.op.infer(x, *attributes)))(x)
         recorder = recorder_among((x, *others))
         stand_ins = [each for each in operands if isinstance(each, MetaTensor)]
         if not recorder and (interceptor := interceptor_among(stand_ins)) is not None:
@@ -77,11 +79,14 @@ class ViewCaller:
         if recorder:
             return viewed.packed(map(recorder.tracer_for(x, "x").viewed, viewed.views))
         plan = self._plan(x, metas[0], viewed) if not stand_ins else _giving(viewed)
+        return self._kept(key, plan)(x)
+
+    def _kept(self, key: Any, plan: Callable[[Any], Any]) -> Callable[[Any], Any]:
         if key is not None:
             if len(self._plans) >= MAX_PLANS:
                 self._plans.clear()
             self._plans[key] = plan
-        return plan(x)
+        return plan
 
     def _plan(self, x: Any, meta: MetaTensor, viewed: Viewed) -> Callable[[Any], Any]:
         for result in viewed.listed:
