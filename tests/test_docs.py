@@ -8,6 +8,7 @@ import nbformat
 import pytest
 
 from tests.processes import ROOT
+from tools import op_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -27,3 +28,7 @@ def test_notebook(path):
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=ROOT)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_the_op_table_is_current():
+    assert op_table.PAGE.read_text("utf-8") == op_table.page(), "run python -m tools.op_table"

@@ -13,9 +13,7 @@ from phikit import dispatch
 from phikit.dtypes import kind_of
 from tests import processes
 from tests.examples import EXAMPLES, calls_of, listed
-
-WITHOUT_EXAMPLES = ["arange", "assign_value", "empty", "empty_like", "eye", "full", "gaussian", "load", "ones", "randint", "randperm", "range", "read_file", "seed", "tril_indices", "triu_indices", "truncated_gaussian_random", "uniform", "zeros"]
-"""These read no array. test_creation.py and test_random.py compare them with their meta results."""
+from tools.op_table import MAKERS
 
 
 def of_ops(is_cheap, ops=EXAMPLES):
@@ -74,8 +72,14 @@ def fits(meta, result):
 
 
 def test_every_op_that_reads_an_array_has_an_example():
-    missing = {*dispatch.functions} - {*EXAMPLES}
-    assert missing == {*WITHOUT_EXAMPLES}
+    # What the values of `empty_like` are, no answer can say.
+    assert {*dispatch.functions} - {*EXAMPLES} == {
+        *MAKERS,
+        "empty_like",
+        "load",
+        "read_file",
+        "seed",
+    }
 
 
 def test_calls_without_data_import_no_compiler_and_no_other_library(tmp_path):

@@ -45,7 +45,7 @@ def _describer_of(kind: type) -> Callable[[Any, str], Operand]:
     return foreign.describe
 
 
-_number = functools.cache(Number)
+_NUMBERS = {kind: Number(kind) for kind in NUMBERS}
 
 
 def meta_of(thing: Any, argument: str) -> MetaTensor:
@@ -53,8 +53,8 @@ def meta_of(thing: Any, argument: str) -> MetaTensor:
     kind = type(thing)
     if kind is MetaTensor:
         return thing
-    if kind in NUMBERS:
-        return _number(kind)
+    if kind in _NUMBERS:
+        return _NUMBERS[kind]
     if isinstance(thing, MetaTensor):
         return thing if isinstance(thing, Number) else MetaTensor.trusted(thing.shape, thing.dtype)
     spec = adopt(thing, argument).spec

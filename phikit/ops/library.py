@@ -114,6 +114,7 @@ class LibraryCaller(Replaying):
 
     def _forget(self) -> None:
         self._known.clear()
+        self._inferred.clear()
         for each in (self, *self._spread.values()):
             each.replays.clear()
 

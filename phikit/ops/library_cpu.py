@@ -10,7 +10,7 @@ import numpy as np
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt
 from phikit.arrays.operand import DirectLibrary, Library
-from phikit.dtypes import DType
+from phikit.dtypes import DType, is_narrow
 from phikit.meta import MetaTensor
 from phikit.ops.algebra import cast
 from phikit.ops.job import Given, Job, Run
@@ -18,6 +18,8 @@ from phikit.ops.memory import recycling
 
 _CAST_BY_KERNEL_FROM = 1 << 14
 """Elements. Under this NumPy converts as quickly, and nothing has to compile."""
+_NARROW_CAST_BY_KERNEL_FROM = 1 << 11
+"""NumPy and ml_dtypes convert narrow floats one at a time."""
 
 
 def plan(job: Job, bind: Callable[[Any], Callable[..., Any]]) -> Run:
@@ -66,7 +68,10 @@ def _on_host(name: str, dtype: DType, thing: Any) -> np.ndarray:
 def _converted(array: Any, dtype: DType) -> Any:
     if array.dtype == dtype:
         return array
-    if array.size >= _CAST_BY_KERNEL_FROM:
+    size = array.size
+    if size >= _NARROW_CAST_BY_KERNEL_FROM and (
+        size >= _CAST_BY_KERNEL_FROM or is_narrow(dtype) or is_narrow(array.dtype)
+    ):
         return cast(array, dtype)
     if dtype.kind != "f" or dtype.itemsize > array.itemsize:  # Only then can NumPy not overflow.
         return array.astype(dtype)
