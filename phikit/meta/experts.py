@@ -47,7 +47,14 @@ def moe_gate_dispatch(
     )
 
 
-def moe_combine(x: MetaTensor, combine_weights: MetaTensor, scatter_index: MetaTensor) -> Checked:
+def moe_combine(
+    x: MetaTensor,
+    combine_weights: MetaTensor,
+    scatter_index: MetaTensor,
+    start: int,
+    rows: int | None,
+) -> Checked:
+    """On a shard, `x` is the part from `start` on of so many `rows`."""
     check_rank("x", x, 2, 2)
     check_kind("x", x, "f")
     check_kind("combine_weights", combine_weights, "biuf")
@@ -57,4 +64,6 @@ def moe_combine(x: MetaTensor, combine_weights: MetaTensor, scatter_index: MetaT
         check_rank(name, each, 2, 2)
     tokens, _ = (same_size({name: (each, dim) for name, each in routes.items()}) for dim in (0, 1))
     result = MetaTensor.trusted((tokens, x.shape[1]), x.dtype)
-    return Checked(result, {}, {"combine_weights": compute_dtype(x.dtype)})
+    return Checked(
+        result, {"start": start, "rows": rows}, {"combine_weights": compute_dtype(x.dtype)}
+    )

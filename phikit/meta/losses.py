@@ -71,6 +71,15 @@ def c_softmax_with_multi_label_cross_entropy(
     return _checked(logits, shape, attributes, return_softmax)
 
 
+def logits_at(
+    logits: MetaTensor, label: MetaTensor, axis: int, ignore_index: int, start: int, classes: int
+) -> Checked:
+    """Only the losses call this, with arguments that they have checked."""
+    shape = _loss_shape(logits, axis, label.shape[axis], label=label)
+    attributes = {"axis": axis, "ignore_index": ignore_index, "start": start, "classes": classes}
+    return Checked(MetaTensor.trusted(shape, logits.dtype), attributes)
+
+
 def _check_classes(label: MetaTensor, logits: MetaTensor, dim: int) -> None:
     check_integers("label", label)
     if logits.shape[dim] == 0 and label.size:

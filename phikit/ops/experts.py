@@ -54,4 +54,4 @@ def moe_combine(x: Any, combine_weights: Any, scatter_index: Any) -> Any:
         combine_weights, scatter_index: Of shape (tokens, k), as `moe_gate_dispatch` gives them.
             A row of weight 0 adds nothing, even if it is not finite.
     """
-    return _combine.run(x, combine_weights, scatter_index)
+    return _combine.run(x, combine_weights, scatter_index, 0, None)

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from phikit.dispatch import by_name
 from phikit.meta import losses
+from phikit.ops import cross_entropy  # noqa: F401 (it offers the formulas by name)
 from phikit.ops.library import library_op
 from phikit.ops.registry import public
 
@@ -17,6 +19,7 @@ _of_last_dim = library_op(losses.c_softmax_with_cross_entropy, "logits", "label"
 _multi_label = library_op(
     losses.c_softmax_with_multi_label_cross_entropy, "logits", "label", "smooth_weight"
 )
+_logits_at = library_op(losses.logits_at, "logits", "label")
 
 
 @public
@@ -77,3 +80,9 @@ def c_softmax_with_multi_label_cross_entropy(
     return _multi_label.run(
         logits, label, smooth_weight, ignore_index, sum_multi_label_loss, return_softmax
     )
+
+
+@by_name.offer
+def logits_at(logits: Any, label: Any, axis: int, ignore_index: int) -> Any:
+    """The logits that the labels name, and any for an ignored one. The classes may be sharded."""
+    return _logits_at.run(logits, label, axis, ignore_index, 0, logits.shape[axis])

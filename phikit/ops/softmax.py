@@ -68,7 +68,7 @@ def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
 @traced()
 def _logsumexp(x: Array, axis: Any, keepdims: Any) -> Array:
     x, dims = as_float(x), normalize_axes(axis, x)
-    top = _row_maximum(x, dims)
+    top = row_maximum(x, dims)
     top = where(isfinite(top), top, 0)  # Taking an infinity from itself would give NaN.
     result = log(exp(x - top).sum(dims, keepdims=True)) + top
     return result if as_flag(keepdims, "keepdims") else result.squeeze(dims)
@@ -82,9 +82,9 @@ def _below_the_maximum(x: Array, dim: Any, dtype: Any, axis: Any) -> tuple[Array
     else:
         raise ArgumentError("arguments 'dim' and 'axis' are both given, expected one of them")
     x = as_float(x, dtype)
-    return x - _row_maximum(x, dims), dims
+    return x - row_maximum(x, dims), dims
 
 
-def _row_maximum(x: Array, dims: tuple[int, ...]) -> Array:
+def row_maximum(x: Array, dims: tuple[int, ...]) -> Array:
     """Empty rows have none, and any number will do for them."""
     return (x.sum if x.size == 0 else x.max)(dims, keepdims=True)

@@ -53,9 +53,14 @@ def _padded(xp: Any, x: Any, sources: Any, bounds: Any, capacity: int) -> Any:
     return y
 
 
-def moe_combine(xp: Any, x: Any, combine_weights: Any, scatter_index: Any) -> Any:
-    rows = within(xp, scatter_index, len(x), "scatter_index")
-    return _weighted_sum(x.take(rows, axis=0), combine_weights)
+def moe_combine(
+    xp: Any, x: Any, combine_weights: Any, scatter_index: Any, start: int, rows: int | None
+) -> Any:
+    index = within(xp, scatter_index, len(x) if rows is None else rows, "scatter_index")
+    if rows is not None:
+        own = (index - start).clip(0, len(x) - 1)
+        index, combine_weights = own, xp.where(own + start == index, combine_weights, 0)
+    return _weighted_sum(x.take(index, axis=0), combine_weights)
 
 
 @by_name.fuse

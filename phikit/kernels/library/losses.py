@@ -42,68 +42,31 @@ def c_softmax_with_multi_label_cross_entropy(
     sum_multi_label_loss: bool,
     return_softmax: bool,
 ) -> Any:
-    classes = within(xp, label, logits.shape[-1], "label", ignored=ignore_index)
-    chosen = xp.take_along_axis(logits, classes, -1)
-    weight = xp.where(label == ignore_index, xp.zeros((), smooth_weight.dtype), smooth_weight)
-    return _of_several_labels(logits, chosen, weight, sum_multi_label_loss, return_softmax)
+    chosen = logits_at(xp, logits, label, logits.ndim - 1, ignore_index, 0, logits.shape[-1])
+    operands = logits, label.astype("int64", copy=False), chosen, smooth_weight
+    return _of_several_labels(*operands, ignore_index, sum_multi_label_loss, return_softmax)
 
 
-class _Rows:
-    """The distributions that traced logits stand for."""
+def logits_at(
+    xp: Any, logits: Any, label: Any, axis: int, ignore_index: int, start: int, classes: int
+) -> Any:
+    label, count = within(xp, label, classes, "label", ignored=ignore_index), logits.shape[axis]
+    if count == classes:
+        return xp.take_along_axis(logits, label, axis)
+    own = (label - start).clip(0, count - 1)
+    chosen = xp.take_along_axis(logits, own, axis)
+    return xp.where(own + start == label, chosen, xp.zeros((), logits.dtype))
 
-    def __init__(self, logits: Any, dim: int, use_softmax: bool) -> None:
-        self.dtype, self.use_softmax = logits.dtype, use_softmax
-        self.logits = self.probabilities = self.widened(logits)
-        if use_softmax:
-            # Empty rows have no maximum, and any number will do for them.
-            self.top = (self.logits.max if logits.size else self.logits.sum)(dim, keepdims=True)
-            weights = (self.logits - self.top).exp()
-            self.total = weights.sum(dim, keepdims=True)
-            self.probabilities = weights * (1 / self.total)
 
-    def widened(self, x: Any) -> Any:
-        return x.astype(compute_dtype(self.dtype))
-
-    def surprise(self, logit: Any) -> Any:
-        """-log(probability). Beside a large maximum, the log of the total would be rounded away."""
-        return self.top - logit + self.total.log() if self.use_softmax else -logit.log()
-
-    def weighted_surprise(self, logit: Any, weight: Any) -> Any:
-        """A class that has no weight costs nothing, even if it is impossible."""
-        weight = self.widened(weight)
-        return by_name.where(weight == 0, 0, weight * self.surprise(self.widened(logit)))
-
-    def results(self, loss: Any, return_softmax: bool) -> Any:
-        loss = loss.astype(self.dtype)
-        return (loss, self.probabilities.astype(self.dtype)) if return_softmax else loss
+_of_soft_labels = by_name.fuse(by_name.loss_of_soft_labels)
+_of_several_labels = by_name.fuse(by_name.loss_of_several_labels)
 
 
 @by_name.fuse
-def _of_one_label(
-    logits: Any, label: Any, ignored: int, dim: int, use_softmax: bool, return_softmax: bool
-) -> Any:
-    rows, shape = _Rows(logits, dim, use_softmax), label.shape
-    label = label.reshape(*logits.shape[:dim], 1, *logits.shape[dim + 1 :])
+def _of_one_label(logits: Any, label: Any, ignore_index: int, axis: int, *options: bool) -> Any:
     # Finding the label in a pass that reads the row anyway saves a gather.
-    index = logits.flat_index((int(dim),))
-    chosen = by_name.where(index == label.astype(index.dtype), rows.logits, 0)
-    loss = by_name.where(label == ignored, 0, rows.surprise(chosen.sum(dim, keepdims=True)))
-    return rows.results(loss.reshape(shape), return_softmax)
-
-
-@by_name.fuse
-def _of_soft_labels(
-    logits: Any, label: Any, dim: int, use_softmax: bool, return_softmax: bool
-) -> Any:
-    rows = _Rows(logits, dim, use_softmax)
-    loss = rows.weighted_surprise(logits, label).sum(dim, keepdims=True)
-    return rows.results(loss, return_softmax)
-
-
-@by_name.fuse
-def _of_several_labels(
-    logits: Any, chosen: Any, weight: Any, is_summed: bool, return_softmax: bool
-) -> Any:
-    rows = _Rows(logits, -1, use_softmax=True)
-    loss = rows.weighted_surprise(chosen, weight)
-    return rows.results(loss.sum(-1, keepdims=True) if is_summed else loss, return_softmax)
+    index = logits.flat_index((int(axis),))
+    wanted = label.reshape(*logits.shape[:axis], 1, *logits.shape[axis + 1 :]).astype(index.dtype)
+    chosen = by_name.where(index == wanted, logits.astype(compute_dtype(logits.dtype)), 0)
+    chosen = chosen.sum(axis, keepdims=True)
+    return by_name.loss_of_one_label(logits, label, chosen, ignore_index, axis, *options)
