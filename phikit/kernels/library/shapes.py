@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,27 +13,32 @@ from phikit.dispatch import by_name
 from phikit.kernels.library.copies import bits_of, copy_into, is_large
 from phikit.meta.shapes import coalesced_starts
 
+_FILLED_WHOLE_UNDER = 1 << 14
+"""Elements. Under this one fill of a padded array is quicker than one for each border."""
+
 _ALL = slice(None)
+_size_of = operator.attrgetter("size")
 
 
 def concat(xp: Any, arrays: Sequence[Any], axis: int | None) -> Any:
     if axis is None:
         return concat(xp, [xp.asarray(x).ravel() for x in arrays], 0)
-    dtype = arrays[0].dtype
     # Dtypes differ only where a Python number was given.
-    if not is_large(xp, max([x.size for x in arrays])) or any(x.dtype != dtype for x in arrays):
+    if not is_large(xp, max(map(_size_of, arrays))) or len({x.dtype for x in arrays}) > 1:
         return xp.concatenate(arrays, axis)
     shape = list(arrays[0].shape)
     shape[axis] = sum(x.shape[axis] for x in arrays)
-    out, start = xp.empty(shape, dtype), 0
+    out, start = xp.empty(shape, arrays[0].dtype), 0
     for x in arrays:
         copy_into(xp, out[_along(axis, start, start := start + x.shape[axis])], x)
     return out
 
 
 def stack(xp: Any, arrays: Sequence[Any], axis: int) -> Any:
-    new_dim = (_ALL,) * axis + (None,)
-    return concat(xp, [xp.asarray(x)[new_dim] for x in arrays], axis)
+    shape = getattr(arrays[0], "shape", ())
+    if axis == len(shape):
+        return concat(xp, [xp.asarray(x)[..., None] for x in arrays], axis)
+    return concat(xp, arrays, axis).reshape(*shape[:axis], len(arrays), *shape[axis:])
 
 
 def tile(xp: Any, x: Any, reps: tuple[int, ...]) -> Any:
@@ -78,6 +84,10 @@ def pad(
         return xp.pad(x, pad_width, mode)
     shape, middle, borders = layout
     out = xp.empty(shape, x.dtype)
+    if mode == "constant" and out.size < _FILLED_WHOLE_UNDER:
+        out.fill(constant_values)
+        out[middle] = x
+        return out
     copy_into(xp, out[middle], x)
     for border, source in borders:
         out[border] = constant_values if mode == "constant" else out[source]
@@ -133,8 +143,8 @@ def _masked(xp: Any, x: Any, k: int, *, is_upper: bool) -> Any:
         by_name.where(kept, bits_of(x), 0, out=bits_of(out))
         return out
     if xp is np and x.itemsize <= 8:  # NumPy's `&` is vectorised, and its `where` is not.
-        kept = _small_triangle(np, rows, columns, k, is_upper, f"u{x.itemsize}")
-        return (bits_of(x) & kept).view(x.dtype)
+        kept = _dense_triangle(rows, columns, k, is_upper, x.itemsize)
+        return (x.view(kept.dtype) & kept).view(x.dtype)
     return xp.where(_triangle(xp, rows, columns, k, is_upper, "bool"), x, xp.zeros((), x.dtype))
 
 
@@ -146,7 +156,9 @@ def _triangle(xp: Any, rows: int, columns: int, k: int, is_upper: bool, dtype: s
     return xp.lib.stride_tricks.as_strided(kept, (rows, columns), kept.strides * 2)[::-1]
 
 
-_small_triangle = functools.lru_cache(maxsize=32)(_triangle)
+@functools.lru_cache(maxsize=8)
+def _dense_triangle(rows: int, columns: int, k: int, is_upper: bool, itemsize: int) -> np.ndarray:
+    return _triangle(np, rows, columns, k, is_upper, f"u{itemsize}").copy()
 
 
 def numel(xp: Any, x: Any) -> Any:
