@@ -77,6 +77,7 @@ def reverse(
     """The choice whose results are nearest to those wanted, and among such the cheapest."""
     search, reachable = _Search(rule, mesh, given), factors_in(rule.inputs)
     asked = [(i, x) for i, x in enumerate(wanted) if x is not None]
+    search.tries_unused = len(asked) > 1
     search.hear([rule.outputs[i] for i, _ in asked], [x for _, x in asked], reachable)
     for position, sharding in asked:
         for axis, kind in sharding.partial:
@@ -95,6 +96,12 @@ def reverse(
 
     choices = list(search.choices())
     return min(choices, key=rank) if len(choices) > 1 else choices[0]
+
+
+def with_splits(rule: Rule, mesh: Mesh, splits: Splits) -> Choice:
+    """The choice that splits these factors, and keeps nothing else pending."""
+    given = [Sharding.replicated(x.ndim) for x in rule.operands]
+    return _Search(rule, mesh, given).choice(splits, {})
 
 
 def moved(x: MetaTensor, mesh: Mesh, source: Sharding, target: Sharding) -> int:
@@ -125,6 +132,14 @@ def inner_shardings(rule: Rule, splits: Splits) -> list[tuple[Inner, Sharding]]:
     ]
 
 
+def _sharding(dims: tuple[Axes, ...], pending: dict[str, str]) -> Sharding:
+    """Nothing is pending along an axis that splits the tensor."""
+    if not pending:
+        return Sharding(dims)
+    split = sum(dims, ())
+    return Sharding(dims, [pair for pair in pending.items() if pair[0] not in split])
+
+
 def _uses(sharding: Sharding) -> set[Any]:
     placed = {(x, dim, i) for dim, axes in enumerate(sharding.dims) for i, x in enumerate(axes)}
     return placed.union(sharding.partial)
@@ -136,6 +151,7 @@ class _Search:
         self.roles: dict[str, list[_Role]] = {}
         self.orders: dict[Factor, list[Axes]] = {}
         """The axes that each tensor has on a factor."""
+        self.tries_unused = False
 
     def offer(self, axis: str, roles: Sequence[_Role]) -> None:
         for role in roles:
@@ -153,10 +169,16 @@ class _Search:
             for dim, axes in zip(term or (), sharding.dims, strict=False):
                 if axes and dim:
                     for factor, own in self._shared_out(dim, axes):
-                        if factor not in self.rule.whole and (among is None or factor in among):
-                            self.orders.setdefault(factor, []).append(own)
-                            for axis in own:
-                                self.offer(axis, [(factor,)])
+                        # What cannot stay on a minor factor may still fit on a major one.
+                        for home in (factor, *self._majors_of(factor)):
+                            if home not in self.rule.whole and (among is None or home in among):
+                                if home == factor:
+                                    self.orders.setdefault(factor, []).append(own)
+                                for axis in own:
+                                    self.offer(axis, [(home,)])
+
+    def _majors_of(self, factor: Factor) -> list[Factor]:
+        return [f for dim in self.rule.compounds if factor in dim for f in dim[: dim.index(factor)]]
 
     def _shared_out(self, dim: Dim, axes: Axes) -> Iterator[tuple[Factor, Axes]]:
         """Axes reach a minor factor once they have cut the major one into single elements."""
@@ -184,9 +206,9 @@ class _Search:
             for splits in self._ordered(members):
                 if self._is_legal(splits, passing):
                     is_found = True
-                    yield self._choice(splits, passing)
+                    yield self.choice(splits, passing)
         if not is_found:
-            yield self._choice({}, {})
+            yield self.choice({}, {})
 
     def _options(self, roles: list[_Role]) -> list[_Role]:
         """To leave an axis unused can only pay, or be needed, if its factors are not plain ones."""
@@ -197,6 +219,7 @@ class _Search:
             roles = [*joined.values(), *(role for role in roles if type(role) is _Passing)]
         special: list[Any] = [*rule.reduced, *rule.compounds, *(x.reduced for x in rule.inner)]
         is_plain = factors and not any(factor in each for each in special for factor in factors)
+        is_plain = is_plain and not self.tries_unused
         return roles if is_plain else [*roles, ()]
 
     def _joined(self, first: Factor, factors: list[Factor]) -> tuple[Factor, ...]:
@@ -249,7 +272,7 @@ class _Search:
             lengths = {*pieces.values(), *(length % n for length, n in pieces.items())}
         return True
 
-    def _choice(self, splits: Splits, passing: Mapping[str, _Passing]) -> Choice:
+    def choice(self, splits: Splits, passing: Mapping[str, _Passing]) -> Choice:
         rule, inputs = self.rule, []
         for position, (term, given) in enumerate(zip(rule.inputs, self.given, strict=True)):
             if term is None or position in rule.unmoved:
@@ -260,11 +283,11 @@ class _Search:
             if position in rule.added:
                 pending |= dict.fromkeys(axes_of(rule.added[position], splits), "sum")
             if position in rule.unread:
-                pending = {axis: kind for axis, kind in given.partial if axis not in sum(dims, ())}
-            inputs.append(Sharding(dims, pending))
+                pending = dict(given.partial)
+            inputs.append(_sharding(dims, pending))
         passed = {axis: role.kind for axis, role in passing.items()}
         outputs = [
-            Sharding(dims_of(term, splits), pending_of(reduced, splits) | passed)
+            _sharding(dims_of(term, splits), pending_of(reduced, splits) | passed)
             for term, reduced in zip(rule.outputs, rule.reduced, strict=True)
         ]
         return Choice(splits, tuple(inputs), tuple(outputs))

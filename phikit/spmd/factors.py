@@ -34,10 +34,10 @@ class Factors:
         inputs, outputs: The whole notation, or else a list of terms for each side.
         reduced: The reduction that splitting a factor leaves pending in the results that lack it.
             A list has one such dict for each result. Other results must not depend on the factor.
-        whole: The factors that are never split.
+        whole: The factors that are never split, "..." among them if need be.
         sizes: Those that the shapes do not give.
         linear: Groups of operands, such as ["x bias", "w bias"]. The op is linear in each group as
-            one vector, while the other operands stay fixed.
+            one vector, while the other operands stay fixed. "xs[0]" is one array of a list.
         commutes: The pending reductions that pass through those groups.
         added: Operands that are added to a sum, and so must count on one of its shards only.
         unread: Operands whose values do not matter.
@@ -83,6 +83,8 @@ class Factors:
         ]
         whole = set(self.whole.split() if isinstance(self.whole, str) else self.whole)
         tensors, terms = [*operands, *results], [*inputs, *outputs]
+        if "..." in whole:
+            whole.update(range(-max(map(len, terms)), 0))
         sizes = sizes_of(tensors, terms, self.sizes, whole, len(operands))
         terms = [_settled(*pair, sizes, whole) for pair in zip(tensors, terms, strict=True)]
         if whole:
@@ -242,11 +244,15 @@ def repeated_in(term: Iterable[Dim]) -> list[Factor]:
 
 
 def _positions(names: str, places: Mapping[str, range]) -> frozenset[int]:
-    if unknown := [name for name in names.split() if name not in places]:
-        raise ShardingError(
-            f"the rule names the operand {unknown[0]!r}, expected one of {', '.join(places)}"
-        )
-    return frozenset([position for name in names.split() for position in places[name]])
+    positions: list[int] = []
+    for entry in names.split():
+        name, _, index = entry.partition("[")
+        if name not in places:
+            raise ShardingError(
+                f"the rule names the operand {name!r}, expected one of {', '.join(places)}"
+            )
+        positions += [places[name][int(index[:-1])]] if index else places[name]
+    return frozenset(positions)
 
 
 def _passing(

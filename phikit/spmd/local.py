@@ -1,14 +1,14 @@
 """Runs an answer: each device computes on its own shards, as the rules say."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from phikit import dispatch
 from phikit.dispatch import by_name
-from phikit.dtypes import NUMBERS, kind_of
+from phikit.dtypes import kind_of
 from phikit.errors import ShardingError
 from phikit.meta.tensor import Inference, MetaTensor, Number, Shape
 from phikit.spmd import buffers, choice
@@ -165,11 +165,6 @@ class _Filled(NamedTuple):
     dtype: Any
     value: Any
 
-    def beside(self, like: Any) -> Any:
-        array = buffers.empty(like, self.shape, self.dtype)
-        buffers.fill(array, self.value)
-        return array
-
 
 class _Stage(NamedTuple):
     """What one device does between two reductions."""
@@ -184,15 +179,13 @@ class _Stage(NamedTuple):
 class Program:
     """`Program(answer)(inputs)` runs a forward or reverse answer on this process's devices.
 
-    Keep it for repeated calls. `runner(graph)` turns a device's graph into a function.
+    Keep it for repeated calls.
     """
 
-    def __init__(
-        self, answer: Answer, name: str = "fuse", runner: Callable[[Graph], Runner] | None = None
-    ) -> None:
+    def __init__(self, answer: Answer, name: str = "fuse") -> None:
         self.answer, self.name, self._graph = answer, name, answer.propagator.graph
         self._inputs = inputs_of(self._graph)
-        self._runner = functools.cache(runner or functools.partial(_runner_for, name))
+        self._runner = functools.cache(self.runner_for)
         inner = choice.inner_shardings(answer.rule, answer.choice.splits)
         self._pending = {each.position: sharding for each, sharding in inner}
         self._levels = self._leveled()
@@ -211,7 +204,7 @@ class Program:
         held = [dict(zip(self._inputs, each, strict=True)) for each in zip(*inputs, strict=True)]
         for level, (_, reduced) in enumerate(self._levels):
             for values, stages in zip(held, self._stages, strict=True):
-                _run(stages[level], values)
+                self._run(stages[level], values)
             for position in reduced:
                 node, sharding = nodes[position], self._pending[position]
                 shards = [values[position] for values in held]
@@ -221,6 +214,27 @@ class Program:
                 for values, shard in zip(held, x.shards, strict=True):
                     values[position] = shard
         return [[values[each] for values in held] for each in self._graph.outputs]
+
+    def runner_for(self, graph: Graph) -> Runner:
+        """The function that a device's graph is."""
+        if all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
+            return functools.partial(_views, graph)
+        return by_name.graph_runner(graph, self.name)
+
+    def full(self, shape: Any, dtype: Any, value: Any, beside: Iterable[Any]) -> Any:
+        """An array of one value, where the arrays among `beside` are."""
+        like = max(beside, key=lambda x: not isinstance(x, np.generic) and len(x.shape) + 1)
+        array = buffers.empty(buffers.as_shard(like), shape, dtype)
+        buffers.fill(array, value)
+        return array
+
+    def _run(self, stage: _Stage, values: dict[int, Any]) -> None:
+        for position, filled in stage.filled.items():
+            values[position] = self.full(*filled, values.values())
+        if stage.run is not None:
+            constants = iter(stage.constants)
+            taken = [next(constants) if each is None else values[each] for each in stage.taken]
+            values.update(zip(stage.made, map(buffers.as_shard, stage.run(*taken)), strict=True))
 
     @functools.cached_property
     def _constants(self) -> list[Sequence[Any]]:
@@ -303,24 +317,6 @@ class Program:
         taken = [source.position for source in recorder.sources]
         constants = [x.operand_in(()) for x in recorder.sources if x.position is None]
         return _Stage(taken, filled, self._runner(graph) if made else None, constants, made)  # type: ignore[arg-type]
-
-
-def _run(stage: _Stage, values: dict[int, Any]) -> None:
-    if stage.filled:
-        like = max(values.values(), key=lambda x: not isinstance(x, (*NUMBERS, np.generic)))
-        values.update(
-            {at: each.beside(buffers.as_shard(like)) for at, each in stage.filled.items()}
-        )
-    if stage.run is not None:
-        constants = iter(stage.constants)
-        results = stage.run(*[next(constants) if x is None else values[x] for x in stage.taken])
-        values.update(zip(stage.made, map(buffers.as_shard, results), strict=True))
-
-
-def _runner_for(name: str, graph: Graph) -> Runner:
-    if all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
-        return functools.partial(_views, graph)
-    return by_name.graph_runner(graph, name)
 
 
 def _views(graph: Graph, *operands: Any) -> list[Any]:

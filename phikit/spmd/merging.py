@@ -57,7 +57,7 @@ def merged(graph: Graph, steps: Sequence[Step]) -> tuple[Rule, Sequence[Step]]:
         return steps[0].rule, steps
     known, nodes = _Unifier(), graph.nodes
     terms: dict[int, Term] = {}
-    names = []
+    names, passed_on = [], []
     for step in steps:
         own = {f: known.fresh(n, f in step.rule.whole) for f, n in step.rule.sizes.items()}
         names.append(own)
@@ -70,6 +70,7 @@ def merged(graph: Graph, steps: Sequence[Step]) -> tuple[Rule, Sequence[Step]]:
     for position in graph.outputs:
         if position not in terms:
             terms[position] = tuple([known.fresh(size) for size in nodes[position].shape])
+            passed_on.append(position)
     terms = {at: tuple(map(known.resolve, term)) for at, term in terms.items()}
     steps = [
         step._replace(parts={f: known.resolve(dim) for f, dim in own.items()})
@@ -78,16 +79,26 @@ def merged(graph: Graph, steps: Sequence[Step]) -> tuple[Rule, Sequence[Step]]:
     whole = {*known.resolve(tuple(known.whole))}
     scopes = dict.fromkeys(known.sizes, 0)
     compounds = {dim for term in terms.values() for dim in term}
-    for index, step in enumerate(steps):
-        dims: list[Dim] = [*step.parts.values()]  # type: ignore[union-attr]
-        whole.update(repeated_in(dims))
-        compounds.update(dims)
-        for factor in sum(dims, ()):
+    bit = 0
+    for step in steps:
+        parts: Mapping[Factor, Dim] = step.parts or {}
+        masks = step.rule.scopes or dict.fromkeys(parts, 1)
+        whole.update(repeated_in(parts.values()))
+        compounds.update(parts.values())
+        for own_factor, dim in parts.items():
+            for factor in dim:
+                scopes[factor] |= masks[own_factor] << bit
+        bit += max(masks.values(), default=0).bit_length()
+    for position in passed_on:
+        scopes.update(dict.fromkeys(sum(terms[position], ()), 1 << bit))
+        bit += 1
+    pending, inner = _reductions(graph, steps, terms, whole)
+    for index, (position, reduced) in enumerate(pending.items(), bit):
+        for factor in (*reduced, *sum(terms[position], ())) if reduced else ():
             scopes[factor] |= 1 << index
-    for index, position in enumerate(graph.outputs, len(steps)):
-        for factor in factors_in([terms[position]]):
-            scopes[factor] |= 1 << index
-    pending, inner = _reductions(graph, steps, terms, whole, scopes)
+    read = {
+        at for x in steps for i, at in enumerate(x.node.arguments) if i not in x.rule.unread
+    }.union(graph.outputs)
     rule = Rule(
         operands=[meta_of_node(nodes[each]) for each in inputs],
         results=[meta_of_node(nodes[each]) for each in graph.outputs],
@@ -98,6 +109,7 @@ def merged(graph: Graph, steps: Sequence[Step]) -> tuple[Rule, Sequence[Step]]:
         reduced=[pending.get(each, {}) for each in graph.outputs],
         compounds=[dim for dim in compounds if len(dim) > 1],
         linear=functools.cache(functools.partial(_linear_groups, graph, steps)),
+        unread=frozenset([i for i, each in enumerate(inputs) if each not in read]),
         scopes=scopes,
         inner=inner,
     )
@@ -156,7 +168,6 @@ def _reductions(
     steps: Sequence[Step],
     terms: Mapping[int, Term],
     whole: set[Factor],
-    scopes: dict[Factor, int],
 ) -> tuple[dict[int, dict[Factor, str]], list[Inner]]:
     """What can stay pending in each value, all the way to the outputs, and what cannot."""
     users: dict[int, list[Step]] = {}
@@ -173,10 +184,8 @@ def _reductions(
 
     pending: dict[int, dict[Factor, str]] = {}
     inner = []
-    for index, step in enumerate(steps):
+    for step in steps:
         carried = {f: k for at in step.node.arguments for f, k in pending.get(at, {}).items()}
-        for factor in carried:
-            scopes[factor] |= 1 << index
         parts: Mapping[Factor, Dim] = step.parts or {}
         for position, own in zip(step.results, step.rule.reduced, strict=True):
             reduced = {p: kind for f, kind in own.items() for p in parts[f] if p not in whole}

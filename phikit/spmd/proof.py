@@ -73,6 +73,8 @@ def verify(
 class Case:
     """One call, with values for its arrays."""
 
+    program = Program
+
     def __init__(
         self, op: OpLike, arguments: Any, attributes: Any, mesh: Mesh | None = None, seed: int = 0
     ) -> None:
@@ -86,7 +88,6 @@ class Case:
         self.arrays = arrays_in(self.arguments, self.attributes)
         self.trace: Trace = trace(op, self.arguments, self.attributes)
         self.values = [buffers.on_host(x.operand_in(self.arrays)) for x in self.trace.sources]
-        self.runner: Any = None
         self._expected: list[np.ndarray] | None = None
 
     def _values(self, x: Any) -> np.ndarray:
@@ -101,15 +102,15 @@ class Case:
     def expected(self) -> list[np.ndarray]:
         """The unsharded results."""
         if self._expected is None:
-            graph = self.trace.propagator.graph
-            if self.runner or any(source.compute for source in self.trace.sources):
-                # A random op would draw anew if it were called again.
-                results = (self.runner or by_name.graph_runner)(graph)(*self.values)
-            else:
-                arguments, attributes = with_arrays_as(np.copy, (self.arguments, self.attributes))
-                results = taken_apart(function_of(self.op)(*arguments, **attributes))[0]
-            self._expected = [buffers.on_host(x) for x in results]
+            self._expected = [buffers.on_host(x) for x in self.unsharded()]
         return self._expected
+
+    def unsharded(self) -> Sequence[Any]:
+        if any(source.compute for source in self.trace.sources):
+            # A random op would draw anew if it were called again.
+            return by_name.run_graph(self.trace.propagator.graph, self.values, self.name)
+        arguments, attributes = with_arrays_as(np.copy, (self.arguments, self.attributes))
+        return taken_apart(function_of(self.op)(*arguments, **attributes))[0]
 
     def shardings(self, samples: int, arrays: Sequence[Any] | None = None) -> Iterator[Any]:
         """One for each array, all of them or a sample."""
@@ -144,7 +145,7 @@ class Case:
         try:
             pairs = zip(self.values, answer.needed, strict=True)
             inputs = [cut(x, mesh, sharding, self.rng) for x, sharding in pairs]
-            outputs = Program(answer, self.name, self.runner)(inputs, _all_reduce)
+            outputs = self.program(answer, self.name)(inputs, _all_reduce)
             floats = [x for each in inputs for x in each if kind_of(x.dtype) in "fc"]
             is_pending = any(x.sharding.partial for x in (*answer.inputs, *answer.outputs))
             for index, (shards, x) in enumerate(zip(outputs, answer.outputs, strict=True)):

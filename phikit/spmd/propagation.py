@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from phikit.dtypes import kind_of
@@ -44,21 +44,27 @@ class Propagator:
         self, mesh: Mesh, given: Sequence[Sharding], wanted: Sequence[Sharding | None]
     ) -> "Answer":
         """Inputs that give the wanted outputs, or the nearest. None leaves an output open."""
-        own = self._decomposed if self._decomposed and self._decomposed.rule.keeps_split else self
+        own = self._preferred
         needed = choice.reverse(own.rule, mesh, own._with_constants(given), wanted).inputs
         found = self.forward(mesh, needed[: len(given)])
         own = found.propagator
         return Answer(own, own.rule, mesh, own._with_constants(given), found.choice)
 
     def gradient(
-        self, mesh: Mesh, given: Sequence[Sharding], grads: Sequence[Sharding | None]
+        self,
+        mesh: Mesh,
+        given: Sequence[Sharding],
+        grads: Sequence[Sharding | None],
+        wrt: Iterable[int] | None = None,
     ) -> "Answer":
         """From the inputs and then the outputs' gradients to a gradient for each input.
 
-        None stands for an output that has no gradient.
+        None stands for an output that has no gradient. `wrt` are the inputs whose gradients count,
+        by default all floats.
         """
-        own = self._decomposed if self._decomposed and self._decomposed.rule.keeps_split else self
-        rule = transposed(own.rule, [each is not None for each in grads], len(given))
+        own = self._preferred
+        wrt = range(len(given)) if wrt is None else wrt
+        rule = transposed(own.rule, len(given), wrt, [each is not None for each in grads])
         pairs = zip(grads, own.rule.results, strict=True)
         given = (*given, *(Sharding.replicated(x.ndim) if g is None else g for g, x in pairs))
         return Answer(own, rule, mesh, given, choice.forward(rule, mesh, given))
@@ -67,6 +73,10 @@ class Propagator:
         if not self.constants:
             return given
         return (*given, *(Sharding.replicated(x.ndim) for x in self.rule.operands[len(given) :]))
+
+    @property
+    def _preferred(self) -> "Propagator":
+        return self._decomposed if self._decomposed and self._decomposed.rule.keeps_split else self
 
     @functools.cached_property
     def _decomposed(self) -> "Propagator | None":
@@ -103,8 +113,8 @@ def is_differentiable(x: MetaTensor) -> bool:
     return kind_of(x.dtype) in "fc"
 
 
-def transposed(rule: Rule, has_grad: Sequence[bool], count: int) -> Rule:
-    """The rule of the backward pass, with gradients for the first `count` operands.
+def transposed(rule: Rule, count: int, wrt: Iterable[int], has_grad: Sequence[bool]) -> Rule:
+    """The rule of the backward pass, from the first `count` operands to their gradients.
 
     Along an axis that is in use, the gradient of what is split is split, that of what is copied is
     a pending sum, and that of a pending sum is copied.
@@ -115,26 +125,29 @@ def transposed(rule: Rule, has_grad: Sequence[bool], count: int) -> Rule:
         reductions += [inner.reduced for inner in rule.inner]
     whole = rule.whole | {f for each in reductions for f, kind in each.items() if kind != "sum"}
     factors = frozenset(rule.sizes) - whole
-    floats = {i for i, x in enumerate(operands) if is_differentiable(x) and inputs[i] is not None}
+    floats = {i for i in wrt if is_differentiable(operands[i])}
     # The derivative of a linear map is the same everywhere.
-    constant = next((group for group in rule.linear("sum") if group >= floats), frozenset())
+    groups, live = rule.linear("sum"), {i for i in floats - rule.unread if inputs[i] is not None}
+    unread = [i for i in range(count) if all(any({i, j} <= x for x in groups) for j in live)]
     reduced = [
         dict.fromkeys(factors - factors_in([term]) - rule.added.get(i, frozenset()), "sum")
-        if i in floats
+        if i in live
         else {}
         for i, term in enumerate(inputs)
     ]
     grads = {count + i: i for i, has in enumerate(has_grad) if has}
     group = frozenset(grads)
+    results = [x if i in floats else _NO_GRADIENT for i, x in enumerate(operands)]
+    terms = [term if i in floats else None for i, term in enumerate(inputs)]
     return dataclasses.replace(
         rule,
         operands=[*operands, *rule.results],
-        results=[x if i in floats else _NO_GRADIENT for i, x in enumerate(operands)],
+        results=results,
         inputs=[
             *inputs,
             *(x if has else None for x, has in zip(rule.outputs, has_grad, strict=True)),
         ],
-        outputs=[term or () if i in floats else () for i, term in enumerate(inputs)],
+        outputs=[term or ((),) * x.ndim for term, x in zip(terms, results, strict=True)],
         whole=whole,
         reduced=reduced,
         linear=lambda kind: [group] if kind in ("sum", "avg") else [],
@@ -143,8 +156,8 @@ def transposed(rule: Rule, has_grad: Sequence[bool], count: int) -> Rule:
             for at, i in grads.items()
         },
         unread=frozenset(),
-        unmoved=frozenset([i for i in constant | rule.unread | rule.added.keys() if i < count]),
-        scopes=None,
+        unmoved=rule.unread.union(unread),
+        scopes=None if any(rule.reduced) or rule.inner else rule.scopes,
         inner=[*rule.inner] * 2,
     )
 

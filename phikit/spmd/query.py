@@ -1,6 +1,7 @@
 """Asks how a call would be sharded, without running it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from phikit import dispatch
 from phikit.arrays.adopt import meta_of
-from phikit.errors import ArgumentError, PhikitError, ShapeError, ShardingError
+from phikit.errors import ArgumentError, PhikitError, RangeError, ShapeError, ShardingError
+from phikit.meta.arguments import as_integers
 from phikit.meta.tensor import MetaTensor
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.propagation import Answer, Propagator, is_differentiable
@@ -127,17 +129,22 @@ def infer_reverse(op: OpLike, /, *arguments: Any, outputs: Any, **attributes: An
         return _answered(key, _reverse, op, arguments, attributes, outputs)
 
 
-def infer_grad(op: OpLike, /, *arguments: Any, out_grads: Any, **attributes: Any) -> InferredGrad:
+def infer_grad(
+    op: OpLike, /, *arguments: Any, out_grads: Any, wrt: Any = None, **attributes: Any
+) -> InferredGrad:
     """The shardings of the backward pass of a call.
 
     Args:
         out_grads: The gradient of the result, or a list with one or None for each result.
+        wrt: The arrays whose gradients are wanted, by their numbers in order. By default all.
     """
-    key = op, _key_of((*arguments, out_grads, *attributes.values()), *attributes), _gradient
+    key = op, _key_of((*arguments, out_grads, wrt, *attributes.values()), *attributes), _gradient
     try:
         return _answers[key]
     except (KeyError, TypeError):
-        return _answered(key, _gradient, op, arguments, attributes, out_grads)
+        return _answered(
+            key, functools.partial(_gradient, wrt), op, arguments, attributes, out_grads
+        )
 
 
 def _key_of(things: Any, *names: Any, is_placed: bool = True) -> tuple[Any, ...]:
@@ -247,9 +254,13 @@ def _reverse(name: str, traced: Trace, mesh: Mesh, given: Any, outputs: Any) -> 
     return Inferred(name, traced.propagator.reverse(mesh, given, wanted), traced.count)
 
 
-def _gradient(name: str, traced: Trace, mesh: Mesh, given: Any, out_grads: Any) -> InferredGrad:
+def _gradient(
+    wrt: Any, name: str, traced: Trace, mesh: Mesh, given: Any, out_grads: Any
+) -> InferredGrad:
     grads = _for_results(traced, out_grads, "out_grads")
-    answer = traced.propagator.gradient(mesh, given[: traced.count], grads)
+    if wrt is not None and max(wrt := as_integers(wrt, "wrt", least=0), default=0) >= traced.count:
+        raise RangeError(f"argument 'wrt' is {wrt}, expected numbers of the {traced.count} arrays")
+    answer = traced.propagator.gradient(mesh, given[: traced.count], grads, wrt)
     return InferredGrad(name, answer, traced.count, [each is not None for each in grads])
 
 
