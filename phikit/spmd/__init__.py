@@ -3,6 +3,7 @@
 from phikit.spmd import placements
 from phikit.spmd.events import observe, strict
 from phikit.spmd.factors import Factors
+from phikit.spmd.fallbacks import default_data_parallel, replicated
 from phikit.spmd.pieces import from_blocks, from_local
 from phikit.spmd.point_to_point import p_recv, p_send, partial_recv, partial_send
 from phikit.spmd.proof import verify
@@ -16,6 +17,7 @@ __all__ = [
     "ShardedArray",
     "ShardedTensor",
     "Sharding",
+    "default_data_parallel",
     "from_blocks",
     "from_local",
     "infer",
@@ -27,6 +29,7 @@ __all__ = [
     "partial_recv",
     "partial_send",
     "placements",
+    "replicated",
     "rule",
     "strict",
     "verify",

@@ -105,8 +105,9 @@ class Factors:
             rule.unread = _positions(self.unread, places)
         if self.apart:
             rule.scopes = scopes = dict.fromkeys(sizes, 0)
-            for position, term in enumerate(terms):
-                for factor in sum(term, ()):
+            pending = [*[{}] * len(operands), *rule.reduced]
+            for position, (term, reduced) in enumerate(zip(terms, pending, strict=True)):
+                for factor in sum(term, (*reduced,)) if any(term) else ():
                     scopes[factor] |= 1 << position
         return rule
 
