@@ -11,24 +11,28 @@ from tests.examples.linalg import in_torch
 
 
 def dense_attention(
-    query, key, value, mask, causal=False, softmax_scale=None, return_softmax_lse=False
+    query, key, value, mask, causal=False, softmax_scale=None, return_softmax_lse=False, span=None
 ):
+    """`span` is (first, total), if the queries are a run out of more."""
+    first, total = span or (0, query.shape[1])
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     bias = query.new_zeros((*query.shape[:3], key.shape[2]))
     if mask is not None:
         bias = bias.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else bias + mask
     if causal:
-        later = torch.ones(bias.shape[2:], dtype=bool).triu(bias.shape[3] - bias.shape[2] + 1)
+        later = torch.ones(bias.shape[2:], dtype=bool).triu(bias.shape[3] - total + first + 1)
         bias = bias.masked_fill(later, -math.inf)
     scale = softmax_scale or query.shape[3] ** -0.5
     out = functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
-    lse = (query @ key.mT * scale + bias).logsumexp(3)
+    # Filling, unlike adding -inf, leaves no NaN in the gradient of a query that sees no key.
+    lse = (query @ key.mT * scale + bias).masked_fill(bias.isinf(), -math.inf).logsumexp(3)
     return (out.transpose(1, 2), lse) if return_softmax_lse else out.transpose(1, 2)
 
 
-def masked_attention(query, key, value, indices, window_size=None, **options):
-    (batch, queries, heads, _), keys = query.shape, key.shape[1]
+def masked_attention(query, key, value, indices, window_size=None, span=None, **options):
+    (batch, count, heads, _), keys = query.shape, key.shape[1]
+    first, queries = span or (0, count)
     seen = np.ones((batch, heads, queries, keys), bool)
     if indices is not None:
         bounds = np.repeat(np.asarray(indices), heads // indices.shape[1], 1)
@@ -41,7 +45,8 @@ def masked_attention(query, key, value, indices, window_size=None, **options):
     if window_size is not None:
         ahead = np.arange(keys) - np.arange(keys - queries, keys)[:, None]
         seen &= (-window_size[0] <= ahead) & (ahead <= window_size[1])
-    return dense_attention(query, key, value, torch.tensor(seen), **options)
+    seen = torch.tensor(seen[:, :, first : first + count])
+    return dense_attention(query, key, value, seen, span=span, **options)
 
 
 def _attention(draw):

@@ -24,6 +24,12 @@ def _layer(draw, answer, sizes, channels, weight, filters, **options):
     return call(in_torch(in_format), *operands, **options, data_format=data_format)
 
 
+def same_pairs(sizes, taps, stride, dilation):
+    dims = zip(sizes, taps, stride, dilation, strict=True)
+    needed = [max((math.ceil(n / s) - 1) * s + (t - 1) * d + 1 - n, 0) for n, t, s, d in dims]
+    return [(each // 2, each - each // 2) for each in needed]
+
+
 def _convolution(draw, rank, is_depthwise=False):
     groups = draw.size(1, 5) if is_depthwise else draw.choice([1, 1, 2, 3])
     seen, filters = 1 if is_depthwise else draw.size(1, 3), groups * draw.size(1, 3)
@@ -32,10 +38,12 @@ def _convolution(draw, rank, is_depthwise=False):
     sizes = [reach + draw.size(0, 5) for reach in reaches]
     pairs = [(draw.size(0, 2), draw.size(0, 2)) for _ in range(rank)]
     padding = draw.choice([pairs, [*itertools.chain(*pairs)], "same", "valid", 0, 1])
+    if draw.random() < 0.25:  # Windows that tile the image, as in a patch embedding.
+        stride = [reach + draw.size(0, 1) for reach in reaches]
+        sizes = [step * draw.size(1, 6 - rank) for step in stride]
+        padding = draw.choice([0, "same"])
     if padding == "same":
-        dims = zip(sizes, stride, reaches, strict=True)
-        needed = [max((math.ceil(n / s) - 1) * s + reach - n, 0) for n, s, reach in dims]
-        pairs = [(each // 2, each - each // 2) for each in needed]
+        pairs = same_pairs(sizes, taps, stride, dilation)
     elif padding in ("valid", 0, 1):
         pairs = [(int(padding == 1),) * 2] * rank
 
@@ -77,6 +85,10 @@ def conv2d_transpose(draw):
         "groups": groups,
         "dilation": dilation,
     }
+    if draw.random() < 0.25:
+        extra = draw.size(0, 1)
+        stride = [(t - 1) * d + 1 + extra for _, t, _, d in dims]
+        options |= {"stride": stride, "padding": 0, "output_padding": extra}
 
     def answer(x, weight, bias):
         return functional.conv_transpose2d(x.contiguous(), weight, bias, **options)

@@ -18,6 +18,21 @@ def _swapped(x, is_swapped):
     return x.swapaxes(-1, -2) if is_swapped and x.ndim > 1 else x
 
 
+def matmul_in_torch(x, y, transpose_x, transpose_y):
+    return _swapped(x, transpose_x) @ _swapped(y, transpose_y)
+
+
+def linear_in_torch(input, weight, bias, transpose_weight):
+    return functional.linear(input, _swapped(weight, not transpose_weight), bias)
+
+
+def epilogue_in_torch(x, y, bias, trans_x, trans_y, activation):
+    out = linear_in_torch(_swapped(x, trans_x), y, bias, trans_y)
+    if activation == "gelu":
+        return functional.gelu(out, approximate="tanh")
+    return out.relu() if activation == "relu" else out
+
+
 @example("int32", "complex64")
 def matmul(draw):
     batch, (m, k, n) = draw.shape(0, 2), draw.shape(3, 3, least=0)
@@ -27,8 +42,7 @@ def matmul(draw):
     ]
     flags = draw.flag(), draw.flag()
     operands = [_swapped(draw.array(s), flag).copy() for s, flag in zip(shapes, flags, strict=True)]
-    answer = in_torch(lambda x, y, of_x, of_y: _swapped(x, of_x) @ _swapped(y, of_y))
-    return call(answer, *operands, *flags)
+    return call(in_torch(matmul_in_torch), *operands, *flags)
 
 
 @example("int32", "complex64")
@@ -65,23 +79,17 @@ def linear_v2(draw):
     (*leading, k), n, is_transposed = draw.shape(1, 3, least=0), draw.size(), draw.flag()
     weight = draw.array((n, k) if is_transposed else (k, n))
     bias = draw.array((n,)) if draw.random() < 0.7 else None
-    answer = in_torch(lambda x, w, b, flag: functional.linear(x, w if flag else w.T, b))
-    return call(answer, draw.array((*leading, k)), weight, bias, is_transposed)
+    return call(in_torch(linear_in_torch), draw.array((*leading, k)), weight, bias, is_transposed)
 
 
 @example()
 def fused_gemm_epilogue(draw):
-    def answer(x, y, bias, trans_x, trans_y, activation):
-        out = functional.linear(_swapped(x, trans_x), _swapped(y, not trans_y), bias)
-        if activation == "gelu":
-            return functional.gelu(out, approximate="tanh")
-        return out.relu() if activation == "relu" else out
-
     (*batch, m, k, n), flags = draw.shape(3, 4), (draw.flag(), draw.flag())
     x = draw.array((*batch, k, m) if flags[0] else (*batch, m, k))
     y, bias = draw.array((n, k) if flags[1] else (k, n)), draw.array((n,))
     activation = draw.choice([None, "none", "relu", "gelu"])
-    return call(in_torch(answer), x, y, draw.choice([bias, bias, None]), *flags, activation)
+    bias = draw.choice([bias, bias, None])
+    return call(in_torch(epilogue_in_torch), x, y, bias, *flags, activation)
 
 
 @example()
