@@ -51,7 +51,7 @@ def roi_align(
 
     base = int(taken.max()) + 1
     kinds = taken[:, 0] * base + taken[:, 1]
-    for kind in xp.unique(kinds).tolist():
+    for kind in map(int, xp.unique(kinds)):
         counts, alike = divmod(kind, base), xp.flatnonzero(kinds == kind)
         if 0 in counts:
             continue
