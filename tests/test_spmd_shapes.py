@@ -62,3 +62,8 @@ def test_the_gradient_of_a_tile_is_summed_where_its_copies_lie():
     x, grad = sharded((None, None)), sharded(("a", "b"), shape=(24, 21))
     answer = pk.spmd.infer_grad("tile", x, (4, 3), out_grads=grad)
     assert (answer.bytes, answer.outputs[0].partial) == (0, {"a": "sum", "b": "sum"})
+
+
+def test_a_filled_buffer_leaves_its_arrays_where_they_are():
+    arrays = [sharded(("a", "b")), sharded(("b", None), {"a": "max"}, shape=(4, 5))]
+    assert pk.spmd.infer("coalesce_tensor", arrays, fill_value=0).bytes == 0

@@ -9,19 +9,17 @@ from phikit.spmd.factors import Factors
 from phikit.spmd.rules import rule
 from phikit.spmd.sharding import REDUCTIONS
 
-
-def _commuting_with(constant: Any) -> Sequence[str]:
-    """The pending reductions that give a constant back if every device writes it."""
-    return ("avg", "max", "min", "any", "all") if constant else REDUCTIONS
+_IDEMPOTENT = ("avg", "max", "min", "any", "all")
+"""The reductions that give a value back if every device has it."""
 
 
 def _dims_but(x: MetaTensor, moved: Collection[int]) -> list[int | None]:
     return [None if dim in moved else dim for dim in range(x.ndim)]
 
 
-def _flattened(arrays: Sequence[MetaTensor], commutes: Sequence[str] = REDUCTIONS) -> Factors:
+def _flattened(arrays: Sequence[MetaTensor]) -> Factors:
     terms = [[None] * x.ndim for x in arrays]
-    return Factors(terms, ["_"], linear=["arrays"], commutes=commutes)
+    return Factors(terms, ["_"], linear=["arrays"], commutes=REDUCTIONS)
 
 
 @rule("concat")
@@ -68,7 +66,9 @@ def roll(x: MetaTensor, shift: Any, axis: tuple[int, ...] | None) -> Factors:
 @rule("pad")
 def pad(x: MetaTensor, pad_width: Any, mode: str, constant_values: Any) -> Factors:
     padded = [dim for dim, widths in enumerate(pad_width) if any(widths)]
-    term, commutes = _dims_but(x, padded), _commuting_with(padded and constant_values)
+    # Every device writes the border, and their reduction has to give it back.
+    commutes = _IDEMPOTENT if padded and constant_values else REDUCTIONS
+    term = _dims_but(x, padded)
     return Factors([term], [term], linear=["x"], commutes=commutes)
 
 
@@ -92,5 +92,12 @@ def numel(x: MetaTensor) -> Factors:
 
 @rule("coalesce_tensor")
 def coalesce_tensor(arrays: Sequence[MetaTensor], alignment: int, fill_value: Any) -> Factors:
-    # No blocks of the arrays make up a block of the buffer.
-    return _flattened(arrays, _commuting_with(fill_value))
+    if fill_value is None:  # No blocks of the arrays make up a block of the buffer.
+        return _flattened(arrays)
+
+    def filled(shard: Any, parts: list[Any]) -> Any:
+        nothing = shard.apply(parts)[:0]  # Its own parts give a buffer of another length.
+        return by_name.pad(nothing, (0, *shard.shape()), constant_values=fill_value)
+
+    terms = [[f"{index}.{dim}" for dim in range(x.ndim)] for index, x in enumerate(arrays)]
+    return Factors(terms, ["_"], unread="arrays", apart=True, instead=filled)
