@@ -9,11 +9,21 @@ from collections.abc import Callable
 from typing import Any
 
 from phikit.arrays.host import DATA_OFFSET
-from phikit.dtypes import FLOAT32, FLOAT64, FLOAT_FORMATS, INT64, UINT64, DType, name_of
+from phikit.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOAT_FORMATS,
+    INT64,
+    UINT64,
+    DType,
+    compute_dtype,
+    name_of,
+)
 from phikit.kernels.cpu.runtime.words import inline, read, stack, staged, write
 from phikit.kernels.cpu.target import CpuTarget
 from phikit.kernels.cpu.walks import MAX_K
 from phikit.kernels.lanes import Lanes, where
+from phikit.kernels.scalar.casts import cast
 
 Kernel = Callable[[int, int, int, int], int]
 
@@ -226,6 +236,55 @@ def add_rows(dtype: DType) -> Kernel:
         while at < count:
             add(_row(operands, 2, read(indices + at * index_stride, 0)), _row(operands, 1, at))
             at += 1
+        return 0
+
+    return kernel
+
+
+def weighted_rows(dtype: DType) -> Kernel:
+    """Operands: the result, checked indices, weights, and the matrix whose rows they stand for.
+
+    The result is dense, and it and the weights are of the dtype that `dtype` is computed in.
+    """
+    wide = compute_dtype(dtype)
+    size, total_size = dtype.itemsize, wide.itemsize
+
+    def sweep_of(is_first: bool) -> Any:
+        def step_by(width: int) -> Any:
+            def step(target: CpuTarget, total: Lanes, source: Lanes, weight: Lanes) -> None:
+                term = cast(target.load(source, dtype, width), wide) * weight
+                term = where(weight == 0, 0, term)  # Even if the row is not finite.
+                target.store(total, term if is_first else target.load(total, wide, width) + term)
+
+            return staged(step)
+
+        step, vector_step = step_by(1), step_by(_VECTOR)
+
+        @inline
+        def sweep(totals: int, row: tuple[int, int, int], weight: float) -> None:
+            at = 0
+            while row[1] == size and at + _VECTOR <= row[2]:
+                vector_step(totals + at * total_size, row[0] + at * size, weight)
+                at += _VECTOR
+            while at < row[2]:
+                step(totals + at * total_size, row[0] + at * row[1], weight)
+                at += 1
+
+        return sweep
+
+    start, add = sweep_of(is_first=True), sweep_of(is_first=False)
+    weight_at = staged(lambda target, weight: target.load(weight, wide))
+
+    def kernel(operands: int, failed: int, task: int, end: int) -> int:
+        while task < end:
+            totals, _, _ = _lane(operands, 0, task)
+            indices, index_stride, left = _lane(operands, 1, task)
+            weights, weight_stride, _ = _lane(operands, 2, task)
+            start(totals, _row(operands, 3, read(indices, 0)), weight_at(weights))
+            while left > 1:
+                indices, weights, left = indices + index_stride, weights + weight_stride, left - 1
+                add(totals, _row(operands, 3, read(indices, 0)), weight_at(weights))
+            task += 1
         return 0
 
     return kernel
