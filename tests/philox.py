@@ -34,6 +34,5 @@ def fractions(seed, shape, dtype, start=0):
 
 
 def integers(seed, shape, low, high):
-    """Without the retries, which for a short range are as good as never needed."""
-    scaled = [low + (int(x) * (high - low) >> 64) for x in bits(seed, shape, np.uint64).flat]
-    return np.reshape(scaled, shape)
+    """For a very short range, in which a retry is as good as never needed."""
+    return low + (bits(seed, shape, np.uint32).astype(np.int64) * (high - low) >> 32)

@@ -128,6 +128,13 @@ def test_inside_a_fused_function_nothing_is_stored(target):
     assert masked(pk.MetaTensor((None, 6), "float64")).shape == (None, 6)
 
 
+@pytest.mark.exhaustive
+def test_a_reduction_of_values_that_are_in_no_memory(target):
+    fused = pk.fuse(lambda x: (pk.ones_like(x).sum(0), pk.eye(*x.shape).sum(1), pk.ones(9).sum()))
+    results = [target.get(each).tolist() for each in fused(target.put(np.zeros((50, 70))))]
+    assert results == [[50] * 70, [1] * 50, 9]
+
+
 def test_repeated_calls_tell_their_arguments_apart():
     shape = [2]
     for turn in range(400):

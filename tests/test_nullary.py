@@ -56,7 +56,7 @@ def test_results(op):
 def test_none_of_them_loads_numba():
     script = """
         from tests.test_nullary import VALID, changed
-        print(len([changed(op) for op in VALID]), {"numba", "llvmlite", "ml_dtypes"} & {*sys.modules})
+        print(len([*map(changed, VALID)]), {"numba", "llvmlite", "ml_dtypes"} & {*sys.modules})
     """
     assert processes.run(script) == "25 set()"
 

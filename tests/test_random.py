@@ -52,7 +52,7 @@ CALLS = [
     (pk.uniform, (9, 50), -3, 7, "float32"),
     (pk.gaussian, (9, 50), 1, 2),
     (pk.truncated_gaussian_random, (9, 50)),
-    (pk.randint, -5, 2**62 + 2**61, (9, 50)),
+    (pk.randint, -5, 10**7, (9, 50)),
     (pk.randperm, 450),
 ]
 by_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0].__name__)
@@ -173,6 +173,11 @@ def test_integers_have_no_bias():
     # Without retries, one remainder in three would come up half of the time.
     wide = pk.randint(0, 3 * 2**62, COUNT, "uint64", seed=0)
     assert_follows(wide % 3, stats.randint(0, 3))
+    words = philox.bits(0, (COUNT,), "uint32").astype("int64")
+    first_try, rest = divmod(words * 10**7, 2**32)
+    is_retried = pk.randint(10**7, shape=COUNT, seed=0) != first_try
+    assert is_retried.any()
+    assert_same(is_retried, rest < 2**32 % 10**7)
 
 
 @pytest.mark.parametrize("rate", [0.05, 3, 15.9, 16, 40, 1e4, 1e9])

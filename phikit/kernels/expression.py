@@ -7,6 +7,8 @@ from phikit.dtypes import FLOAT32, DType, compute_dtype, is_narrow
 from phikit.meta import Inference
 
 _SYNONYMS = {"amax": "max", "amin": "min", "elementwise_pow": "pow"}
+_COPIES = ("copy", "cast", "assign", "fill", "full_like")
+"""These give their last argument. One before it lends only its shape, and is not even loaded."""
 _MOVING_BITS = ("abs", "negative", "conj", "where")
 """These never round, so narrow floats need not be widened for them."""
 
@@ -91,8 +93,8 @@ class Builder:
     ) -> int:
         """`is_scalar` says which arguments are 0-d."""
         dtype = inference.dtype
-        if op in ("copy", "cast", "assign"):
-            return self.round(arguments[0], dtype)
+        if op in _COPIES:
+            return self.round(arguments[-1], dtype)
         *first, last = inference.functions or (_SYNONYMS.get(op, op),)
         if last == "pow" and is_scalar[1]:
             last = "pow_by_scalar"

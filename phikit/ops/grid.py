@@ -55,11 +55,13 @@ class Grid:
     def apply(self, op: Op, casts: tuple[DType, ...], dtype: DType, *operands: Any) -> Any:
         return self.recorder.apply(op, operands, (casts, dtype))
 
-    def draw(self, op: Op, seed: Any, given: DType, dtype: DType, *parameters: Any) -> Any:
-        """Apply a function of the position, the seed, and parameters of the `given` dtype."""
+    def draw(
+        self, op: Op, seed: Any, casts: DType | tuple[DType, ...], dtype: DType, *parameters: Any
+    ) -> Any:
+        """Apply a function of the position, the seed and parameters. One cast may serve for all."""
         key = traced_seed(self.recorder) if seed is None else seed
-        casts = INT64, UINT64, *[given] * len(parameters)
-        return self.apply(op, casts, dtype, self.position(), key, *parameters)
+        casts = casts if isinstance(casts, tuple) else (casts,) * len(parameters)
+        return self.apply(op, (INT64, UINT64, *casts), dtype, self.position(), key, *parameters)
 
     def filled(self, value: Any) -> Any:
         """A number, in every element."""

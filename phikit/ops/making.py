@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from phikit import dispatch
 from phikit.arrays.device_array import DeviceArray
 from phikit.arrays.driver import driver_for
 from phikit.arrays.operand import CPU, Device, Spec
 from phikit.dtypes import UINT8, DType
-from phikit.errors import ArgumentError, DeviceError, PhikitError, ShapeError
+from phikit.errors import ArgumentError, DeviceError, PhikitError, ShapeError, raised_by
 from phikit.meta import Checked, MetaTensor
 from phikit.meta.creation import as_block
 from phikit.meta.tensor import Shape
-from phikit.ops.call import Replaying, observer
+from phikit.ops.call import MAX_PLANS, frozen, observer
 from phikit.ops.fuse import fused_op
 from phikit.ops.grid import Grid
 from phikit.ops.plan import check_fits
@@ -73,13 +74,11 @@ def _traced(
     return values if values.dtype == dtype else values.astype(dtype)
 
 
-class Maker(Replaying):
+class Maker:
     """`make(device, block, *arguments)` is the call of one op, which is a fused kernel.
 
     `infer` checks the arguments, and `recipe(result, **attributes)` says how to compute it.
     """
-
-    patience = 256
 
     def __init__(
         self,
@@ -88,25 +87,27 @@ class Maker(Replaying):
         recipe: Callable[..., Recipe],
         allocate: Allocate | None = None,
     ) -> None:
-        super().__init__(name, range(16))
-        self.infer, self.recipe, self.allocate = infer, recipe, allocate
+        self.name, self.infer, self.recipe, self.allocate = name, infer, recipe, allocate
         self._fused = fused_op(name, lambda anchor, *rest: _traced(anchor.recorder, *rest))
+        self._known: dict[Any, Callable[[], Any]] = {}
+        dispatch.on_change.append(self._known.clear)
 
     def make(self, *arguments: Any) -> Any:
-        # A fingerprint does not say whether a function is being traced.
-        return self._call(None, *arguments) if current_recorder.get() else self.run(*arguments)
-
-    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
-        device, block, *given = arguments
-        whole, attributes, _ = self.infer(*given)
-        if hasattr(device, "build"):
-            return self._laid_out(device, block, whole, attributes)
-        run = self._plan(whole, attributes, block, device)
-        is_on_host = device in (None, "cpu") and None not in whole.shape
         is_watched = current_recorder.get() or observer.get()
-        if is_on_host and not is_watched and self.note(self) and fingerprint:
-            self.remember(fingerprint, lambda _: run(), arguments, ())
-        return run()
+        key = None if is_watched else tuple(map(frozen, arguments))
+        if run := self._known.get(key):
+            return run()
+        device, block, *given = arguments
+        with raised_by(self.name):
+            whole, attributes, _ = self.infer(*given)
+            if hasattr(device, "build"):
+                return self._laid_out(device, block, whole, attributes)
+            run = self._plan(whole, attributes, block, device)
+            if key:
+                if len(self._known) >= MAX_PLANS:
+                    self._known.clear()
+                self._known[key] = run
+            return run()
 
     def _laid_out(self, layout: Any, block: Any, whole: MetaTensor, attributes: Attributes) -> Any:
         """A `spmd.Layout` asks for one block for each of its devices. They share a seed."""

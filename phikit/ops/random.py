@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from phikit import dispatch
-from phikit.dtypes import FLOAT64, INT32, INT64, UINT64, DType, compute_dtype
+from phikit.dtypes import FLOAT64, INT32, INT64, UINT32, UINT64, DType, compute_dtype
 from phikit.errors import TraceError, raised_by
 from phikit.meta import MetaTensor
 from phikit.meta import random as checks
@@ -30,6 +30,8 @@ __all__ = [
 
 _LEAST_SIDE_BITS = 3
 """Of the grid that `randperm` shuffles. On a smaller one, some orders are likelier than others."""
+_SHORT_SPAN = 2**24
+"""Up to so many choices, 32 random bits seldom need a retry."""
 _RARE = 0.25
 """A part of the normal distribution that is less likely than this needs float64 to resolve it."""
 
@@ -104,11 +106,13 @@ def _floats(grid: Grid, op: str, working: DType, seed: Any, *parameters: float) 
 
 
 def _randint_recipe(result: Any, low: int, high: int, seed: Any) -> Recipe:
-    return _integers, seed, low % 2**64, (high - low) % 2**64, 2**64 % (high - low)
+    span = high - low
+    word, choices = (UINT32, 2**32) if span <= _SHORT_SPAN else (UINT64, 2**64)
+    return _integers, word, seed, low % 2**64, span % choices, choices % span
 
 
-def _integers(grid: Grid, seed: Any, *parameters: Any) -> Any:
-    return grid.draw(_RANDINT, seed, UINT64, INT64, *parameters)
+def _integers(grid: Grid, word: DType, seed: Any, *parameters: Any) -> Any:
+    return grid.draw(_RANDINT, seed, (UINT64, word, word), INT64, *parameters)
 
 
 def _randperm_recipe(result: Any, seed: Any) -> Recipe:
@@ -199,9 +203,9 @@ def randperm(
 
 
 def _integers_like(grid: Grid, x: Any, low: int, high: int, seed: Any) -> Any:
-    _, _, first, *others = _randint_recipe(x, low, high, seed)
+    _, word, _, first, *others = _randint_recipe(x, low, high, seed)
     # By way of x, so that the result is laid out and sharded as that is.
-    return _integers(grid, seed, full_like(x, first, UINT64), *others).astype(grid.dtype)
+    return _integers(grid, word, seed, full_like(x, first, UINT64), *others).astype(grid.dtype)
 
 
 _random = Drawer("random", checks.random, _integers_like)

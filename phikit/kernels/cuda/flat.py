@@ -119,9 +119,11 @@ def _compute(
         for lane, (address, across) in enumerate(pieces):
             packets.store(target, address, x[lane :: len(pieces)], access, across, along(operand))
 
-    pending = [[request(i, index) for i in range(len(job.inputs))] for index, _ in places]
+    used = {operand for link in job.links for operand in (*link.early, *link.late)}
+    loaded = [operand for operand in range(len(job.inputs)) if operand in used]
+    pending = [{i: request(i, index) for i in loaded} for index, _ in places]
     for (index, is_real), inputs in zip(places, pending, strict=True):
-        values = {operand: arrive() for operand, arrive in enumerate(inputs)}
+        values = {operand: arrive() for operand, arrive in inputs.items()}
         for link in job.links:
             if reductions := link.formula.reductions:
                 bursts = reductions.fold(link.lift(values, width * variant.depth), width)

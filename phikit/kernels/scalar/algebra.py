@@ -164,8 +164,3 @@ def scale(x: Lanes, factor: Lanes, bias: Lanes) -> Lanes:
 @scalar(cost=2, complex_factor=3)
 def scale_after_bias(x: Lanes, factor: Lanes, bias: Lanes) -> Lanes:
     return multiply(add(x, bias), factor)
-
-
-@scalar(cost=0, aliases=["full_like"])
-def fill(x: Lanes, value: Lanes) -> Lanes:
-    return value

@@ -37,7 +37,7 @@ def random_bits(position: Lanes, seed: Lanes, dtype: DType, attempt: Lanes | int
         half = where(position & group // 2 == 0, low, high)
         return (half >> ((position & 1) << 5)).convert(UINT32) if dtype == UINT32 else half
 
-    if width % group:
+    if width % group or isinstance(attempt, Lanes):  # Retries are too rare to be worth more code.
         return one_by_one()
     first, count = position[0] >> shift, width // group
 

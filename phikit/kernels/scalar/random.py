@@ -70,7 +70,9 @@ def truncated_gaussian_random(
 
 
 def _wide_product(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
-    """The upper and the lower half of the product of two uint64s."""
+    """The upper and the lower half of the product of two uint32s or uint64s."""
+    if x.dtype == UINT32:
+        return ((x.convert(UINT64) * y.convert(UINT64)) >> 32).convert(UINT32), x * y
     a, b, c, d = x >> 32, x & LOW_WORD, y >> 32, y & LOW_WORD
     lowest = b * d
     inner = a * d + (lowest >> 32)
@@ -80,17 +82,27 @@ def _wide_product(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
 
 @scalar(cost=90)
 def randint(position: Lanes, seed: Lanes, low: Lanes, span: Lanes, surplus: Lanes) -> Lanes:
-    """Lemire's method, which has no bias. `surplus` is 2**64 % span, and a span of 0 is 2**64."""
+    """Lemire's method, which has no bias. It takes as many bits as `span` has: 32 or 64.
 
-    def draw(attempt: Lanes, result: Lanes, is_open: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-        bits = random_bits(position, seed, UINT64, attempt)
+    `surplus` is 2**bits % span, and a span of 0 is 2**bits.
+    """
+
+    def draw(attempt: Lanes | int) -> tuple[Lanes, Lanes]:
+        bits = random_bits(position, seed, span.dtype, attempt)
         whole, rest = _wide_product(bits, span)
-        result = where(is_open != 0, where(span == 0, bits, whole), result)
-        return attempt + 1, result, where(rest < surplus, is_open, 0)
+        return where(span == 0, bits, whole), rest
 
-    start = seed[0].constant(0), low.constant(0), low.constant(1)
-    _, result, _ = repeat_while(lambda _, __, is_open: (is_open != 0).any(), draw, start)
-    return (low + result).view(INT64)
+    def again(attempt: Lanes, *state: Lanes) -> tuple[Lanes, ...]:
+        pairs = zip(draw(attempt), state, strict=True)
+        return attempt + 1, *[where(state[1] < surplus, new, old) for new, old in pairs]
+
+    def retried() -> Lanes:
+        start = seed[0].constant(1), first, rest
+        return repeat_while(lambda *state: (state[-1] < surplus).any(), again, start)[1]
+
+    first, rest = draw(0)
+    result = patched(first, rest < surplus, retried)
+    return (low + result.convert(UINT64)).view(INT64)
 
 
 @scalar(cost=200)
