@@ -73,8 +73,10 @@ def test_float32_ranges_do_not_drift():
     assert_same(far, (np.arange(10**9 - 99, 10**9) * 0.1).astype("float32"))
 
 
-def test_eye_and_triangles(target):
-    sizes = [0, 1, 2, 5, 37] if target.name == "cpu" else [5, 37]
+@pytest.mark.parametrize(
+    "sizes", [[5, 37], pytest.param([0, 1, 2, 37], marks=pytest.mark.exhaustive)]
+)
+def test_eye_and_triangles(target, sizes):
     for rows, cols, k in itertools.product(sizes, sizes, [-40, -3, 0, 1, 40]):
         assert_same(made(target, pk.eye, rows, cols, k), np.eye(rows, cols, k))
         for op, answer in (pk.tril_indices, np.tril_indices), (pk.triu_indices, np.triu_indices):

@@ -1,6 +1,7 @@
 """Random ops: the generator's bits, the distributions, and one array for one seed anywhere."""
 
 import collections
+import functools
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from tests.test_creation import assert_same, made, random_block
 SEED = 0xFEDCBA9876543210
 COUNT = 200_000
 UNLIKELY = 1e-3
+rarely = functools.partial(pytest.param, marks=pytest.mark.exhaustive)
 
 # Counter, key and result, from the file kat_vectors of Random123 (D. E. Shaw Research).
 KNOWN_ANSWERS = [
@@ -55,23 +57,24 @@ CALLS = [
     (pk.randint, -5, 10**7, (9, 50)),
     (pk.randperm, 450),
 ]
-by_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0].__name__)
 
 
-@by_call
+def name_of(call):
+    return call[0].__name__
+
+
+@pytest.mark.parametrize("call", [CALLS[0], *map(rarely, CALLS[1:-1]), CALLS[-1]], ids=name_of)
 def test_a_gpu_makes_the_same_array(cpu, cuda_target, call):
     assert_same(made(cuda_target, *call, seed=SEED), made(cpu, *call, seed=SEED))
 
 
-@pytest.mark.parametrize(
-    "op", [pk.dropout, pk.poisson, pytest.param(pk.bernoulli, marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("op", [pk.dropout, rarely(pk.poisson), rarely(pk.bernoulli)])
 def test_a_gpu_draws_the_same_for_each_element(cuda_target, op):
     x = np.geomspace(0.01, 1000, 450, dtype="float32")
     assert_same(cuda_target.get(op(cuda_target.put(x), seed=SEED)), op(x, seed=SEED))
 
 
-@by_call
+@pytest.mark.parametrize("call", CALLS, ids=name_of)
 def test_a_block_is_that_part_of_the_whole(cpu, call):
     whole, draw = made(cpu, *call, seed=SEED), random.Random(0)
     for _ in range(3):
@@ -118,6 +121,7 @@ def test_a_fused_function_draws_anew_on_each_call_and_as_the_plain_one_does():
     assert len(np.unique(results[1], axis=0)) == 5
 
 
+@pytest.mark.exhaustive
 def test_a_seed_may_be_an_argument_of_a_fused_function():
     fused = pk.fuse(lambda seed: pk.uniform(40, seed=seed))
     for seed in (1, 2, SEED):
@@ -131,7 +135,7 @@ def test_what_a_trace_would_freeze_is_refused():
         pk.elementwise(lambda x: x + pk.uniform(()))(np.ones(2))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", [rarely("float32"), "float64"])
 @pytest.mark.parametrize(
     ("op", "parameters", "distribution"),
     [
@@ -185,12 +189,17 @@ def test_poisson(rate):
     assert_follows(pk.poisson(np.full(COUNT, float(rate)), seed=0), stats.poisson(rate))
 
 
+@pytest.mark.exhaustive
 def test_values_outside_a_parameters_range():
     x = np.float32([0, 1, -1, 2, math.nan, math.inf])
     assert_same(pk.bernoulli(x), np.float32([0, 1, *[math.nan] * 4]))
     assert_same(pk.poisson(x)[[0, 2, 4, 5]], np.float32([0, math.nan, math.nan, math.inf]))
     assert_same(pk.dropout(x, 0), x)
     assert_same(pk.dropout(x, 1), np.zeros_like(x))
+
+
+@pytest.mark.parametrize("x", [np.ones(6), pk.MetaTensor((6,), "float64")])
+def test_refusals(x):
     with pytest.raises(errors.RangeError, match=r"^dropout: argument 'p' is 1\.5"):
         pk.dropout(x, 1.5)
     with pytest.raises(errors.DTypeError, match=r"^poisson: argument 'x' has dtype int64"):
