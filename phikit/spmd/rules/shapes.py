@@ -39,15 +39,17 @@ def stack(arrays: Sequence[MetaTensor], axis: int) -> Factors:
 
 @rule("tile")
 def tile(x: MetaTensor, reps: tuple[int, ...]) -> Factors:
-    # Each dim of the result is (copies, dim), so that a device may hold only some of the copies.
-    copies = {f"copies{at}": count for at, count in enumerate(reps)}
+    # A repeated dim of the result is (copies, dim), so a device may hold some of the copies.
+    dims = range(x.ndim - len(reps), x.ndim)
+    copies = {f"copies{dim}": count for dim, count in zip(dims, reps, strict=True)}
     result = [
         name if dim < 0 else dim if count == 1 else (name, dim)
-        for dim, (name, count) in enumerate(copies.items(), x.ndim - len(reps))
+        for dim, (name, count) in zip(dims, copies.items(), strict=True)
     ]
     return Factors(
         [range(x.ndim)],
         [result],
+        whole=[entry[1] for entry in result if type(entry) is tuple],
         sizes={name: count for name, count in copies.items() if count != 1},
         linear=["x"],
         commutes=REDUCTIONS,
