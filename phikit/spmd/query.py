@@ -24,9 +24,9 @@ MAX_ANSWERS = 1 << 14
 
 OpLike = str | Callable[..., Any]
 
-_answers: dict[Any, Any] = {}
+answers: dict[Any, Any] = {}
 _traces: dict[Any, "Trace"] = {}
-dispatch.on_change += [_answers.clear, _traces.clear]
+dispatch.on_change += [answers.clear, _traces.clear]
 
 
 class Trace(NamedTuple):
@@ -109,7 +109,7 @@ def infer(op: OpLike, /, *arguments: Any, **attributes: Any) -> Inferred:
     """
     key = op, _key_of(arguments), (attributes and _key_of(attributes.values(), *attributes)) or None
     try:
-        return _answers[key]
+        return answers[key]
     except (KeyError, TypeError):
         return _answered(key, _forward, op, arguments, attributes)
 
@@ -124,7 +124,7 @@ def infer_reverse(op: OpLike, /, *arguments: Any, outputs: Any, **attributes: An
     """
     key = op, _key_of((*arguments, outputs, *attributes.values()), *attributes), _reverse
     try:
-        return _answers[key]
+        return answers[key]
     except (KeyError, TypeError):
         return _answered(key, _reverse, op, arguments, attributes, outputs)
 
@@ -140,7 +140,7 @@ def infer_grad(
     """
     key = op, _key_of((*arguments, out_grads, wrt, *attributes.values()), *attributes), _gradient
     try:
-        return _answers[key]
+        return answers[key]
     except (KeyError, TypeError):
         return _answered(
             key, functools.partial(_gradient, wrt), op, arguments, attributes, out_grads
@@ -229,7 +229,7 @@ def _answered(
     except PhikitError as error:
         error.op = error.op or name_of(op)
         raise
-    return _remember(_answers, key, op, found)
+    return _remember(answers, key, op, found)
 
 
 def _mesh_of(arrays: Sequence[Any]) -> Mesh:
