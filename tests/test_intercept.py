@@ -10,13 +10,13 @@ X = np.ones((3, 3), "float32")
 
 
 class Taker(pk.MetaTensor):
-    def intercept(self, function, arguments):
+    def intercept(self, caller, arguments):
         def plain(thing):
             if type(thing) is list:
                 return [plain(each) for each in thing]
             return pk.MetaTensor(thing.shape, thing.dtype) if thing is self else thing
 
-        return "taken", function(*map(plain, arguments))
+        return "taken", caller.run(*map(plain, arguments))
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_call_returns_what_intercept_does(call):
 
 
 class Spy(pk.MetaTensor):
-    def intercept(self, function, arguments):
+    def intercept(self, caller, arguments):
         return arguments
 
 

@@ -8,8 +8,6 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
 from phikit import dispatch
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt, meta_of
@@ -24,7 +22,8 @@ from phikit.meta import MetaTensor
 from phikit.ops.plan import Plan, fit_output, make_plan, plain
 from phikit.ops.registry import COPY
 from phikit.settings import current_flags
-from phikit.trace.containers import interceptor_among
+from phikit.trace.containers import frozen
+from phikit.trace.interception import Interceptable, interceptor_among
 from phikit.trace.numbers import pinned
 from phikit.trace.recorder import recorder_among
 
@@ -48,7 +47,7 @@ def observed_by(observe: Callable[[Any], Any] | None) -> Iterator[None]:
         observer.reset(token)
 
 
-class Replaying(ABC):
+class Replaying(Interceptable, ABC):
     """`run(*arguments)` starts as Python.
 
     Once some CPU call is repeated it becomes a compiled function, which replays the calls that it
@@ -135,6 +134,8 @@ class Replaying(ABC):
 class Caller(Replaying):
     """`run(*operands, out, *attributes)` is the call of one op."""
 
+    takes_out = True
+
     def __init__(self, op: Op) -> None:
         self.op = op
         super().__init__(op.name, range(len(op.operands) + 1, MAX_ATTRIBUTES))
@@ -153,7 +154,7 @@ class Caller(Replaying):
                 return recorder.apply(op, given, attributes)
             if not observe:
                 if (interceptor := interceptor_among(arguments[: count + 1])) is not None:
-                    return interceptor.intercept(self.run, arguments)
+                    return interceptor.intercept(self, arguments)
                 return _infer(op, given, attributes, out)
         if recorder_among(attributes):  # An axis of a traced function, on an array that is not.
             attributes = pinned(attributes)
@@ -260,27 +261,6 @@ def _plan_for(
             _plans.clear()
         _plans[key] = plan
     return plan
-
-
-def frozen(attribute: Any) -> Any:
-    """A key that keeps apart 1, 1.0 and True, and that no later change to a list can alter."""
-    kind = type(attribute)
-    if attribute is None or kind is int or kind is str:
-        return attribute
-    if kind is bool or (kind is float and attribute and attribute == attribute):
-        return kind, attribute
-    if kind is slice:
-        attribute = attribute.start, attribute.stop, attribute.step
-    if isinstance(attribute, (tuple, list)):
-        for each in attribute:
-            if type(each) is not int and each is not None:
-                return kind, tuple(map(frozen, attribute))
-        return kind, tuple(attribute)
-    if isinstance(attribute, (str, type, np.dtype, np.integer)) or callable(attribute):
-        return kind, attribute
-    if hasattr(kind, "tolist"):  # An array's repr leaves out digits and elements.
-        return kind, attribute.shape, attribute.dtype, frozen(attribute.tolist())
-    return kind, repr(attribute)
 
 
 def _description_of(things: Sequence[Any]) -> tuple[Any, ...] | None:

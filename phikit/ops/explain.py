@@ -18,8 +18,8 @@ from phikit.ops.fused_plan import FusedPlan, follows_inputs, plan_graph
 from phikit.ops.library import LibraryPlan
 from phikit.ops.plan import Plan
 from phikit.ops.schedule import Schedule
-from phikit.trace.containers import interceptor_among
 from phikit.trace.graph import VIEWS, Graph
+from phikit.trace.interception import interceptor_among
 
 
 @dataclass(frozen=True, repr=False)

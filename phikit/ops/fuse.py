@@ -31,14 +31,14 @@ from phikit.ops.schedule import Schedule
 from phikit.settings import current_flags
 from phikit.trace.containers import (
     Rebuild,
-    interceptor_among,
     is_array,
     taken_apart,
     with_arrays_as,
 )
 from phikit.trace.graph import INPUT, Graph
+from phikit.trace.interception import interceptor_among
 from phikit.trace.recorder import Recorder, Source, recorder_among
-from phikit.trace.scope import recording
+from phikit.trace.scope import current_recorder, recording
 from phikit.trace.sizing import SizingRecorder
 from phikit.trace.watch import Watch, is_constant
 
@@ -132,6 +132,7 @@ class _FusedCaller(Replaying):
     """Calls of a function with one set of keywords, whose values follow the other arguments."""
 
     is_pure = False
+    operand_count = None
 
     def __init__(
         self, function: Callable[..., Any], keywords: tuple[str, ...], is_blind: bool
@@ -151,7 +152,7 @@ class _FusedCaller(Replaying):
         if recorder := recorder_among(arguments):
             return self._apply(self._joined(recorder, arguments))
         if not observer.get() and (interceptor := interceptor_among(arguments)) is not None:
-            return interceptor.intercept(self.run, arguments)
+            return interceptor.intercept(self, arguments)
         while True:
             pinned = self.pinned
             try:
@@ -160,13 +161,17 @@ class _FusedCaller(Replaying):
                 self.start_afresh(pinned | news.positions)
                 fingerprint = None
             except _Intercepted as news:
-                return news.interceptor.intercept(self.run, arguments)
+                return news.interceptor.intercept(self, arguments)
 
-    def _joined(self, recorder: Recorder, arguments: tuple[Any, ...]) -> list[Any]:
+    def traced(self, arguments: Sequence[Any]) -> Any:
+        recorder: Any = current_recorder.get()
+        return self._apply(self._joined(recorder, arguments))
+
+    def _joined(self, recorder: Recorder, arguments: Sequence[Any]) -> list[Any]:
         """The arguments of a call from inside a traced function, with tracers for all arrays."""
         everywhere = frozenset(range(len(arguments)))
         return [
-            recorder.tracer_for(each, self._name_of(index, arguments))
+            recorder.tracer_for(each, self.name_of(index, arguments))
             if self.is_operand(index, each, everywhere)
             else with_arrays_as(recorder.tracer_for, each)
             for index, each in enumerate(arguments)
@@ -179,7 +184,7 @@ class _FusedCaller(Replaying):
         observe = observer.get()
         if not observe and any(isinstance(each, MetaTensor) for each in arrays.values()):
             return self._infer(arguments, arrays, pinned)
-        adopted = {i: adopt_or_imagine(x, self._name_of(i, arguments)) for i, x in arrays.items()}
+        adopted = {i: adopt_or_imagine(x, self.name_of(i, arguments)) for i, x in arrays.items()}
         others = [each for index, each in enumerate(arguments) if index not in arrays]
         is_repeatable = not self.is_blind and all(map(_is_settled, others))
         key = _key_of(arguments, adopted, pinned) if is_repeatable else None
@@ -216,7 +221,7 @@ class _FusedCaller(Replaying):
     ) -> Callable[[Sequence[Any]], Any]:
         run, rebuild = plan.run, trace.rebuild or _only
         named = [
-            (each.operand_in, self._name_of(each.position, arguments)) for each in trace.sources
+            (each.operand_in, self.name_of(each.position, arguments)) for each in trace.sources
         ]
         return lambda given: rebuild(run([operand_in(given, name) for operand_in, name in named]))
 
@@ -228,7 +233,7 @@ class _FusedCaller(Replaying):
         }
         recorder = Recorder() if observer.get() else SizingRecorder(arguments)
         trace = self._trace(recorder, arguments, metas, pinned)
-        names = tuple(self._name_of(source.position, arguments) for source in trace.sources)
+        names = tuple(self.name_of(source.position, arguments) for source in trace.sources)
         inputs = tuple(_kind_of(source, adopted) for source in trace.sources)
         if trace.graph.has_library_ops:
             types = [_type_of(source, arguments) for source in trace.sources]
@@ -273,7 +278,7 @@ class _FusedCaller(Replaying):
     def _infer(
         self, arguments: tuple[Any, ...], arrays: dict[int, Any], pinned: frozenset[int]
     ) -> Any:
-        metas = {i: meta_of(x, self._name_of(i, arguments)) for i, x in arrays.items()}
+        metas = {i: meta_of(x, self.name_of(i, arguments)) for i, x in arrays.items()}
         graph, _, rebuild, _ = self._trace(Recorder(), arguments, metas, pinned)
         nodes = [graph.nodes[output] for output in graph.outputs]
         results = [MetaTensor.trusted(node.shape, node.dtype) for node in nodes]
@@ -284,12 +289,12 @@ class _FusedCaller(Replaying):
     ) -> Operand:
         if source.position in adopted:
             return adopted[source.position]
-        value, name = source.value_in(arguments), self._name_of(source.position, arguments)
+        value, name = source.value_in(arguments), self.name_of(source.position, arguments)
         if source.number_dtype is None:
             return adopt_or_imagine(value, name)
         return adopt_number(value, source.number_dtype, name)
 
-    def _name_of(self, position: int | None, arguments: tuple[Any, ...]) -> str:
+    def name_of(self, position: int | None, arguments: Sequence[Any]) -> str:
         if position is None:
             return "constant"
         count = len(arguments) - len(self.keywords)

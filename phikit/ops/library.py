@@ -26,7 +26,7 @@ from phikit.ops.call import (
     shortcuts,
 )
 from phikit.ops.job import Given, Job, Run
-from phikit.trace.containers import interceptor_among
+from phikit.trace.interception import interceptor_among
 from phikit.trace.numbers import TracedNumber, pinned
 from phikit.trace.recorder import recorder_among
 
@@ -148,7 +148,7 @@ class LibraryCaller(Replaying):
                 job = self._job(operands, self._check(operands, attributes))
                 return observe(LibraryPlan(kernel_for(self.name, job), job))
             if (interceptor := interceptor_among(operands)) is not None:
-                return interceptor.intercept(self.run, arguments)
+                return interceptor.intercept(self, arguments)
             if len(self._known) >= MAX_PLANS:
                 self._forget()
             known = self._known[key] = self._plan(operands, attributes)

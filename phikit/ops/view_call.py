@@ -22,18 +22,21 @@ from phikit.meta.views import View, Viewed
 from phikit.ops.call import MAX_PLANS, frozen, plain_copy
 from phikit.ops.library import LibraryCaller
 from phikit.ops.memory import recycling
-from phikit.trace.containers import interceptor_among
+from phikit.trace.interception import Interceptable, interceptor_among
 from phikit.trace.numbers import pinned
 from phikit.trace.recorder import recorder_among
 
 
-class ViewCaller:
+class ViewCaller(Interceptable):
     """Defines the op that is named as its meta function is. `run(x, *others)` is its call."""
+
+    gives_views = True
 
     def __init__(
         self, infer: Callable[..., Viewed], *operands: str, takes_slices: bool = False
     ) -> None:
         name, operands = infer.__name__, ("x", *operands)
+        self.name = name
         self.op = dispatch.ops[name] = Op(name, operands, infer, True)
         for backend in dispatch.BACKENDS:
             planner = "phikit.kernels.library.views:plan"
@@ -71,7 +74,7 @@ class ViewCaller:
         recorder = recorder_among((x, *others))
         stand_ins = [each for each in operands if isinstance(each, MetaTensor)]
         if not recorder and (interceptor := interceptor_among(stand_ins)) is not None:
-            return interceptor.intercept(self.run, (x, *others))
+            return interceptor.intercept(self, (x, *others))
         if dispatch.has_custom_kernel(self.op.name):
             return self._general.run(x, *others)
         metas = list(map(_described, operands, self.op.operands))

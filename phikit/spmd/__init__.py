@@ -4,6 +4,7 @@ from phikit.spmd import placements
 from phikit.spmd.events import observe, strict
 from phikit.spmd.factors import Factors
 from phikit.spmd.fallbacks import default_data_parallel, replicated
+from phikit.spmd.layout import Layout
 from phikit.spmd.pieces import from_blocks, from_local
 from phikit.spmd.point_to_point import p_recv, p_send, partial_recv, partial_send
 from phikit.spmd.proof import verify
@@ -14,6 +15,7 @@ from phikit.spmd.tensor import ShardedArray, ShardedTensor
 
 __all__ = [
     "Factors",
+    "Layout",
     "ShardedArray",
     "ShardedTensor",
     "Sharding",

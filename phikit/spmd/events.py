@@ -3,9 +3,12 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phikit.spmd.resharding import LOCAL_KINDS, Step
+
+if TYPE_CHECKING:
+    from phikit.spmd.propagation import Answer
 
 
 class Resharding(NamedTuple):
@@ -24,28 +27,49 @@ class Resharding(NamedTuple):
 
 
 class Computation(NamedTuple):
-    """An op, or a stretch of a fused function, ran on every shard without communication."""
+    """An op or a fused function ran on every shard."""
 
     op: str
     inputs: tuple[Any, ...]
     """The arrays that it read, after any `Resharding`."""
     outputs: tuple[Any, ...]
+    is_view: bool = False
+    """Whether the outputs show the memory of the first input."""
 
 
-Listener = Callable[[Resharding | Computation], None]
+class Call(NamedTuple):
+    """A call has ended, after its `Resharding`s and its `Computation`."""
+
+    op: str
+    answer: "Answer"
+    inputs: tuple[Any, ...]
+    """What the user gave for each input of the answer's graph."""
+    outputs: tuple[Any, ...]
+
+
+class Update(NamedTuple):
+    """A result was written over `out`, whose sharding it had taken."""
+
+    op: str
+    source: Any
+    out: Any
+
+
+Event = Resharding | Computation | Call | Update
+Listener = Callable[[Event], None]
 
 listeners: ContextVar[tuple[Listener, ...]] = ContextVar("phikit_listeners", default=())
 is_strict = ContextVar("phikit_strict", default=False)
 
 
-def emit(event: Resharding | Computation) -> None:
+def emit(event: Event) -> None:
     for listener in listeners.get():
         listener(event)
 
 
 @contextlib.contextmanager
 def observe(listener: Listener) -> Iterator[None]:
-    """Call `listener` after each `Resharding` and `Computation` in this thread or task.
+    """Call `listener` with each event in this thread or task.
 
     Sharded MetaTensors give the same events as arrays do.
     """

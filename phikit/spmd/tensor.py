@@ -1,6 +1,8 @@
 """Tensors that are laid over a mesh: with no data, or with the shards of this process's devices."""
 
-from collections.abc import Sequence
+import functools
+import pkgutil
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,6 +17,9 @@ from phikit.spmd.resharding import Step, route
 from phikit.spmd.sharding import Block, Sharding, Spec
 
 _KINDS_TAKEN = {"avg": ("fc", "floats"), "any": ("b", "bool"), "all": ("b", "bool")}
+
+# Running a call takes the rules, which are written in terms of these classes.
+_intercept = functools.cache(lambda: pkgutil.resolve_name("phikit.spmd.calls:intercept"))
 
 
 class ShardedTensor(MetaTensor):
@@ -72,6 +77,18 @@ class ShardedTensor(MetaTensor):
         result = self._after(steps, target, may_alias)
         events.emit(events.Resharding(op, argument, self, result, steps))
         return result
+
+    def imagined(self, target: Sharding, op: str, argument: str) -> "ShardedTensor":
+        """`resharded` for an op that computes nothing, so that no data moves."""
+        result = ShardedTensor(self._shape, self._dtype, self.mesh, target)
+        events.emit(events.Resharding(op, argument, self, result, self.route_to(target)))
+        return result
+
+    def intercept(self, caller: Any, arguments: Sequence[Any]) -> Any:
+        return _intercept()(self, caller, arguments)
+
+    def _update(self, op: Callable[..., Any], other: Any) -> Any:
+        return op(self, other, out=self)
 
     def _after(self, steps: Sequence[Step], target: Sharding, may_alias: bool) -> Any:
         return ShardedTensor(self._shape, self._dtype, self.mesh, target)

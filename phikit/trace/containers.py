@@ -1,6 +1,6 @@
 """Finds the arrays in what a traced function takes and returns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,21 +32,25 @@ def with_arrays_as(stand_in: Callable[[Any], Any], thing: Any) -> Any:
     return stand_in(thing) if is_array(thing) and not isinstance(thing, np.generic) else thing
 
 
-def interceptor_among(things: Iterable[Any]) -> Any:
-    """The first array that takes calls over, as a sharded one does, if there is one.
-
-    It is of a subclass of MetaTensor that has `intercept(function, arguments)`. A call returns what
-    that does, and `function(*arguments)` is the call itself, which can be traced.
-    """
-    for thing in things:
-        if issubclass(type(thing), MetaTensor):
-            if hasattr(type(thing), "intercept"):
-                return thing
-        elif type(thing) in (tuple, list, dict):
-            found = interceptor_among(thing.values() if type(thing) is dict else thing)
-            if found is not None:
-                return found
-    return None
+def frozen(attribute: Any) -> Any:
+    """A key that keeps apart 1, 1.0 and True, and that no later change to a list can alter."""
+    kind = type(attribute)
+    if attribute is None or kind is int or kind is str:
+        return attribute
+    if kind is bool or (kind is float and attribute and attribute == attribute):
+        return kind, attribute
+    if kind is slice:
+        attribute = attribute.start, attribute.stop, attribute.step
+    if isinstance(attribute, (tuple, list)):
+        for each in attribute:
+            if type(each) is not int and each is not None:
+                return kind, tuple(map(frozen, attribute))
+        return kind, tuple(attribute)
+    if isinstance(attribute, (str, type, np.dtype, np.integer)) or callable(attribute):
+        return kind, attribute
+    if hasattr(kind, "tolist"):  # An array's repr leaves out digits and elements.
+        return kind, attribute.shape, attribute.dtype, frozen(attribute.tolist())
+    return kind, repr(attribute)
 
 
 def taken_apart(returned: Any) -> tuple[list[Any], Rebuild | None]:

@@ -1,0 +1,174 @@
+"""Takes over the calls on sharded tensors: traces each once, and keeps how it is to run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from phikit import dispatch
+from phikit.arrays.adopt import meta_of
+from phikit.dispatch import by_name
+from phikit.dtypes import NUMBERS
+from phikit.errors import ArgumentError, ShardingError
+from phikit.spmd import events
+from phikit.spmd.execution import Execution, Input
+from phikit.spmd.propagation import Propagator
+from phikit.spmd.tensor import ShardedArray, ShardedTensor, check_allowed, on_mesh
+from phikit.trace.containers import frozen, is_array, taken_apart, with_arrays_as
+from phikit.trace.interception import Interceptable
+from phikit.trace.recorder import Recorder
+from phikit.trace.scope import current_recorder, recording
+from phikit.trace.watch import is_constant
+
+MAX_EXECUTIONS = 1024
+"""For one op or function."""
+
+
+class _Kept:
+    def __init__(self, caller: Interceptable) -> None:
+        self.count, self.version = caller.operand_count, dispatch.version
+        self.pinned: frozenset[int] = frozenset()
+        """The operands that are numbers whose value, and not only type, a trace has needed."""
+        self.executions: dict[Any, Execution] = {}
+
+
+def intercept(first: ShardedTensor, caller: Interceptable, arguments: Sequence[Any]) -> Any:
+    """`caller.run(*arguments)`, where `first` is among the arguments or read by the function."""
+    if (recorder := current_recorder.get()) is not None:
+        return caller.traced(_with_operands_as(recorder.tracer_for, caller, arguments))
+    kept = caller.kept
+    if kept is None or kept.version != dispatch.version:
+        kept = caller.kept = _Kept(caller)
+    if caller.takes_out and arguments[kept.count] is not None:
+        return _into_out(first, caller, arguments, kept.count)
+    values = [*arguments]
+    key = _key_of(arguments, kept, values)
+    execution = kept.executions.get(key)
+    if execution is None:
+        execution, pinned = _planned(first, caller, arguments, values)
+        if not pinned <= kept.pinned:
+            # In place of `kept`, which other threads may be making keys for.
+            caller.kept = _Kept(caller)
+            caller.kept.pinned = kept.pinned | pinned
+        elif not caller.is_blind and _is_settled(arguments[: kept.count]):
+            if len(kept.executions) >= MAX_EXECUTIONS:
+                kept.executions.clear()
+            kept.executions[key] = execution
+    return execution(values)
+
+
+def _key_of(arguments: Sequence[Any], kept: _Kept, values: list[Any]) -> tuple[Any, ...]:
+    """All that a trace depends on. The arrays inside containers are appended to `values`."""
+    key: list[Any] = []
+    for position, x in enumerate(arguments[: kept.count]):
+        kind = type(x)
+        if kind is ShardedArray or kind is ShardedTensor:
+            key.append((kind, x._shape, x._dtype, x.mesh, x.sharding))
+        elif kind in NUMBERS:
+            key.append(frozen(x) if position in kept.pinned else kind)
+        else:
+            key.append(x if x is None else _described(x, [] if is_array(x) else values))
+    return (*key, *map(frozen, arguments[len(key) :]))
+
+
+def _described(x: Any, found: list[Any]) -> Any:
+    kind = type(x)
+    if kind is tuple or kind is list:
+        return kind, *[_described(each, found) for each in x]
+    if kind is dict:
+        return kind, *[(frozen(name), _described(each, found)) for name, each in x.items()]
+    if not _is_operand(x):
+        return frozen(x) if is_constant(x) else _Unsettled
+    found.append(x)
+    if isinstance(x, ShardedTensor):
+        return kind, x._shape, x._dtype, x.mesh, x.sharding
+    meta = meta_of(x, "operand")
+    return kind, meta.shape, meta.dtype
+
+
+class _Unsettled:
+    """Stands in a key for an object that may change, so that no kept key is equal."""
+
+
+def _is_operand(x: Any) -> bool:
+    return is_array(x) and not isinstance(x, np.generic)
+
+
+def _is_settled(x: Any) -> bool:
+    if type(x) in (tuple, list, dict):
+        return all(map(_is_settled, x.values() if type(x) is dict else x))
+    return _is_operand(x) or is_constant(x)
+
+
+def _with_operands_as(
+    stand_in: Callable[[Any], Any], caller: Interceptable, arguments: Sequence[Any]
+) -> list[Any]:
+    operands = with_arrays_as(stand_in, [*arguments[: caller.operand_count]])
+    return [*operands, *arguments[len(operands) :]]
+
+
+def _planned(
+    first: ShardedTensor, caller: Interceptable, arguments: Sequence[Any], values: Sequence[Any]
+) -> tuple[Execution, frozenset[int]]:
+    recorder, inside = Recorder(), iter(range(len(arguments), len(values)))
+    names: dict[int | None, str] = {}
+
+    def stand_in(position: int, x: Any) -> Any:
+        name = names[position] = caller.name_of(position, arguments)
+
+        def array(each: Any) -> Any:
+            at = position if each is x else next(inside)
+            names.setdefault(at, f"{name}[{len(names) - known}]")
+            return recorder.array_argument(at, meta_of(each, names[at]))
+
+        known = len(names)
+        is_number = type(x) in NUMBERS
+        return recorder.number_argument(position, x) if is_number else with_arrays_as(array, x)
+
+    operands = [stand_in(*each) for each in enumerate(arguments[: caller.operand_count])]
+    with recording(recorder):
+        results, rebuild = taken_apart(caller.traced([*operands, *arguments[len(operands) :]]))
+    propagator = Propagator(recorder.graph_of(results))
+    inputs = []
+    for source, meta in zip(recorder.sources, propagator.rule.operands, strict=True):
+        name = names.get(source.position, "constant")
+        # What is computed is a number, and computing it may draw a seed.
+        is_computed = source.position is None and source.compute
+        inputs.append(Input(name, source, meta if is_computed else source.value_in(values), meta))
+    execution = Execution(caller.name, propagator, first.mesh, inputs, rebuild, caller.gives_views)
+    return execution, recorder.pinned
+
+
+def _into_out(
+    first: ShardedTensor, caller: Interceptable, arguments: Sequence[Any], count: int
+) -> Any:
+    """`out` keeps its sharding. The result is made apart, so operands may overlap it."""
+    out = arguments[count]
+    if not isinstance(out, ShardedTensor):
+        raise ArgumentError(
+            f"argument 'out' is of type {type(out).__name__}, expected a sharded array, as an "
+            "operand is one; .gather() gives a plain array"
+        )
+    on_mesh(out, first.mesh, "out")
+    caller.run(*map(_without_data, arguments[: count + 1]), *arguments[count + 1 :])
+    result = intercept(first, caller, (*arguments[:count], None, *arguments[count + 1 :]))
+    if type(result) is not type(out):
+        raise ShardingError(
+            f"argument 'out' is a {type(out).__name__}, expected a {type(result).__name__}, "
+            "as either all arrays have data or none has"
+        )
+    if result.dtype != out.dtype:
+        result = by_name.cast(result, out.dtype)
+    if result.shape != out.shape:
+        result = by_name.expand(result, out.shape)
+    check_allowed(result, out.sharding, "out")
+    result = result.resharded(out.sharding, caller.name, "out")
+    if isinstance(out, ShardedArray):
+        for shard, target in zip(result.shards, out.shards, strict=True):
+            by_name.assign(shard, out=target)
+    events.emit(events.Update(caller.name, result, out))
+    return out
+
+
+def _without_data(x: Any) -> Any:
+    return x if type(x) in NUMBERS else meta_of(x, "operand")

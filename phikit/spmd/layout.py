@@ -1,0 +1,70 @@
+"""A sharding as the `device` of an op that makes an array."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from phikit.errors import ArgumentError, TraceError, raised_by
+from phikit.meta.tensor import MetaTensor
+from phikit.spmd import events
+from phikit.spmd.mesh import Mesh
+from phikit.spmd.sharding import Block, Sharding, check_mesh
+from phikit.spmd.tensor import ShardedArray, ShardedTensor
+from phikit.trace.scope import current_recorder
+
+
+@dataclass(frozen=True)
+class Layout:
+    """As the `device` of `zeros`, `arange`, `uniform` and the like, it has shards made in place.
+
+    The values are those of the same call on one device.
+
+    Args:
+        spec: As for `pk.shard`.
+        device: Where shards lie, such as "cuda:0", or a list with one for each of `mesh.devices`.
+            "meta" gives a sharded MetaTensor.
+    """
+
+    mesh: Mesh
+    spec: Any = None
+    device: Any = "cpu"
+
+    @raised_by("Layout")
+    def __post_init__(self) -> None:
+        count = len(check_mesh(self.mesh).devices)
+        if isinstance(self.device, list | tuple) and len(self.device) != count:
+            raise ArgumentError(
+                f"argument 'device' has {len(self.device)} entries, "
+                f"expected {count}, one for each device of this process"
+            )
+
+    def build(self, op: str, whole: MetaTensor, make: Callable[[Block, Any], Any]) -> ShardedTensor:
+        """The array of which `make(block, device)` gives any part."""
+        if current_recorder.get() is not None:
+            raise TraceError(
+                "argument 'device' is a Layout, expected none in a fused function, where what is "
+                "made is split as the arrays that it meets are"
+            )
+        mesh, sharding = self.mesh, Sharding.parse(self.mesh, whole.ndim, self.spec)
+        result = ShardedTensor(whole.shape, whole.dtype, mesh, sharding)
+        if self.device != "meta":
+            shards = [*map(make, map(result.block, mesh.devices), self._places())]
+            result = ShardedArray(whole.shape, whole.dtype, mesh, sharding, shards)
+        events.emit(events.Computation(op, (), (result,)))
+        return result
+
+    def agreed(self, seed: int) -> int:
+        """The seed that device 0 drew, as ranks may have been seeded apart."""
+        mesh = self.mesh
+        if len(mesh.devices) == mesh.size or self.device == "meta":
+            return seed
+        (rank,), word = mesh.devices, np.array([seed], np.uint64)
+        sent = {(0, peer): word for peer in range(1, mesh.size) if rank == 0}
+        mesh.transport.exchange(mesh.names, sent, {(0, rank): word} if rank else {})
+        return int(word[0])
+
+    def _places(self) -> Sequence[Any]:
+        is_listed = isinstance(self.device, list | tuple)
+        return self.device if is_listed else [self.device] * len(self.mesh.devices)
