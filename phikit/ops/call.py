@@ -8,6 +8,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from phikit import dispatch
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt, meta_of
