@@ -38,6 +38,7 @@ from phikit.ops.transfer import to_device, to_host
 from phikit.ops.user_elementwise import elementwise
 from phikit.ops.user_reduction import reduction
 from phikit.ops.views import *
+from phikit.planning.planner import plan
 from phikit.settings import flags, get_num_threads, set_num_threads
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.tensor import shard

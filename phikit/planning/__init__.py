@@ -1,0 +1,1 @@
+"""Plans of whole sharded programs, and pictures of them."""
