@@ -81,7 +81,7 @@ class UnownedMemory:
 
 class MemoryPointer:
     def __init__(self, mem, offset):
-        self.mem, self.ptr = mem, mem.ptr + offset
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
 
 def _from_own_pool(nbytes):
@@ -244,7 +244,7 @@ cupy.cuda = SimpleNamespace(
     UnownedMemory=UnownedMemory,
     alloc=lambda nbytes: _allocators[-1](nbytes),
     get_current_stream=lambda device_id: _streams[device_id][-1],
-    runtime=SimpleNamespace(is_hip=False),
+    runtime=SimpleNamespace(is_hip=False, getDevice=lambda: _devices[-1]),
     using_allocator=functools.partial(_pushed, _allocators),
 )
 

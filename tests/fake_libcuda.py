@@ -98,6 +98,10 @@ class FakeCuda:
     def cuDriverGetVersion(self, out: word):
         store(c_int, out, 13000)
 
+    def cuGetProcAddress(self, name: c_char_p, out: word, version: c_int, flags: word, found: word):
+        _resolve(name, out)
+        store(c_int, found, 0)
+
     def cuDeviceGetCount(self, out: word):
         store(c_int, out, 2)
 

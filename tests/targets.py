@@ -82,6 +82,7 @@ class ExecutorDriver:
     name = "NVIDIA H100 (PTX executor)"
     compute_capability = (9, 0)
     multiprocessors = 132
+    addresses = None
 
     def __init__(self, memory: Memory):
         self.memory = memory

@@ -31,8 +31,9 @@ def run_python(*arguments):
 
 @pytest.mark.ptx
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("ld"), reason="needs Linux and ld")
-def test_the_gpu_tests_of_this_file_pass_over_the_stand_in():
-    result = run_python("-m", "pytest", "-p", "tests.fake_libcuda", "-m", "gpu", "-q", __file__)
+@pytest.mark.parametrize("file", ["tests/test_driver.py", "tests/test_gpu_repeats.py"])
+def test_gpu_tests_pass_over_the_stand_in(file):
+    result = run_python("-m", "pytest", "-p", "tests.fake_libcuda", "-m", "gpu", "-q", file)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout
 

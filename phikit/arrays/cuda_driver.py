@@ -1,4 +1,4 @@
-"""A real GPU, through CUDA's driver API. No call here is newer than CUDA 11.2."""
+"""A real GPU, through CUDA's driver API. No call here is newer than CUDA 11.3."""
 
 import collections
 import contextlib
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from phikit.arrays.driver import LEGACY_STREAM, Binary, Dim3
+from phikit.arrays.driver import LEGACY_STREAM, Addresses, Binary, Dim3
 from phikit.errors import DeviceError, MissingExtraError
 
 try:
@@ -22,6 +22,8 @@ except ImportError as error:
     ) from error
 
 _SUCCESS = cu.CUresult.CUDA_SUCCESS
+_ABI = 11030
+"""The version of CUDA whose signatures compiled code assumes."""
 
 
 def _check(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -74,6 +76,12 @@ class CudaDriver:
         self.name = _check(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
         self._ordinal = ordinal
         self._context = _check(cu.cuDevicePrimaryCtxRetain, device)
+        legacy = int(cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM)
+        push, pop, launch = (
+            int(_check(cu.cuGetProcAddress, name, _ABI, legacy))
+            for name in (b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernel")
+        )
+        self.addresses: Addresses | None = Addresses(int(self._context), push, pop, launch)
         self._pool = self._create_pool()
         self._held: collections.deque[tuple[Any, object]] = collections.deque()
         self._releasing = threading.Lock()

@@ -1,5 +1,6 @@
 """phikit's own GPU array, for those who have neither CuPy nor PyTorch."""
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -8,7 +9,7 @@ import numpy as np
 
 from phikit.arrays import dlpack, views
 from phikit.arrays.driver import DEFAULT_STREAM, LEGACY_STREAM, Driver, driver_for
-from phikit.arrays.operand import VECTOR_BYTES, Device, Library, Operand, Spec
+from phikit.arrays.operand import VECTOR_BYTES, Describer, Device, DirectLibrary, Operand, Spec
 from phikit.dispatch import by_name
 from phikit.dtypes import DType, name_of
 from phikit.errors import DeviceError, ShapeError
@@ -161,17 +162,33 @@ class DeviceArray(Manners):
         return capsule
 
 
-class DeviceArrays(Library):
+class DeviceArrays(DirectLibrary):
+    describer = Describer(
+        DeviceArray,
+        operator.attrgetter(
+            *("_pointer", "_spec.shape", "_spec.strides", "_spec.dtype", "_spec.device.ordinal"),
+            *("_spec.conjugate", "_spec.negative", "_writable"),
+        ),
+    )
+
     def describe(self, array: Any, argument: str) -> Operand:
         return Operand(array._spec, array._pointer, array, self, array._writable, DEFAULT_STREAM)
 
+    def factory(self, spec: Spec) -> Callable[[], Any]:
+        nbytes, ordinal = spec.size * spec.dtype.itemsize, spec.device.ordinal
+
+        def new_array() -> DeviceArray:
+            memory = Allocation(driver_for(ordinal), nbytes)
+            return DeviceArray(spec, memory.pointer, memory)
+
+        return new_array
+
     def allocator(self, spec: Spec) -> Callable[[int], Operand]:
-        nbytes = spec.size * spec.dtype.itemsize
+        new_array = self.factory(spec)
 
         def allocate(stream: int) -> Operand:
-            memory = Allocation(driver_for(spec.device.ordinal), nbytes)
-            array = DeviceArray(spec, memory.pointer, memory)
-            return Operand(spec, memory.pointer, array, DEVICE_ARRAYS, stream=DEFAULT_STREAM)
+            array = new_array()
+            return Operand(spec, array._pointer, array, DEVICE_ARRAYS, stream=DEFAULT_STREAM)
 
         return allocate
 

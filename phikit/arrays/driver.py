@@ -28,12 +28,22 @@ class Binary(NamedTuple):
     cubin: bytes
 
 
+class Addresses(NamedTuple):
+    """What compiled code needs to launch a kernel: the context, and three of CUDA's functions."""
+
+    context: int
+    push_context: int
+    pop_context: int
+    launch_kernel: int
+
+
 class Driver(Protocol):
     """One GPU. Streams are raw handles. Only the two copies wait for the device."""
 
     name: str
     compute_capability: tuple[int, int]
     multiprocessors: int
+    addresses: Addresses | None
 
     def load(self, binary: Binary) -> Any: ...
 

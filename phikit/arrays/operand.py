@@ -129,8 +129,18 @@ class TensorLayout(NamedTuple):
     """And the one that holds its storage offset."""
 
 
+class Describer(NamedTuple):
+    """For arrays of exactly this type, whose memory layout compiled code does not know."""
+
+    type: type
+    describe: Callable[[Any], tuple[Any, ...]]
+    """Gives the pointer, the shape, the strides, and up to six more things that a plan rests on."""
+
+
 class DirectLibrary(Library):
-    """One whose CPU arrays a repeated call can take and make without running any Python."""
+    """One whose arrays a repeated call can take and make without running phikit's Python."""
+
+    describer: Describer | None = None
 
     @property
     def tensor_layout(self) -> TensorLayout | None:
@@ -139,6 +149,10 @@ class DirectLibrary(Library):
     @abstractmethod
     def factory(self, spec: Spec) -> Callable[[], Any]:
         """The quickest way to what `allocator` makes."""
+
+    def current_stream(self, ordinal: int) -> Callable[[], int]:
+        """The quickest way to the stream that `describe` gives for any array on this GPU."""
+        return lambda: 0
 
     def viewer(self, spec: Spec) -> Callable[[Any], Any] | None:
         """A quick way to a NumPy view of such an array, valid while the caller holds that."""

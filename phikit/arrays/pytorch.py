@@ -41,20 +41,20 @@ class PyTorch(DirectLibrary):
             device, misalignment, stream = CPU, 0, 0
         else:
             device, misalignment = Device("cuda", array.device.index), pointer % VECTOR_BYTES
-            stream = torch.cuda.current_stream(array.device).cuda_stream
+            stream = self.current_stream(device.ordinal)()
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         lazy_signs = array.is_conj(), array.is_neg()
         spec = Spec(tuple(array.shape), strides, dtype, device, misalignment, *lazy_signs)
         return Operand(spec, pointer, array, self, _is_writable(array), stream)
 
+    def current_stream(self, ordinal: int) -> Callable[[], int]:
+        return functools.partial(torch._C._cuda_getCurrentRawStream, ordinal)
+
     def factory(self, spec: Spec) -> Callable[[], Any]:
         strides = tuple([stride // spec.dtype.itemsize for stride in spec.strides])
         dtype = _torch_dtype(spec.dtype)
         if spec.device != CPU:
-            device = torch.device(str(spec.device))
-            return functools.partial(
-                torch.empty_strided, spec.shape, strides, dtype=dtype, device=device
-            )
+            return _gpu_factory(spec.shape, strides, dtype, spec.device.ordinal)
         # What torch.compile's own code allocates with. It takes half as long as `torch.empty`.
         empty = torch._C._dynamo.guards._empty_strided_cpu
         new_tensor = functools.partial(empty, spec.shape, strides, dtype)
@@ -124,6 +124,17 @@ class PyTorch(DirectLibrary):
 
 def _torch_dtype(dtype: DType) -> Any:
     return getattr(torch, name_of(dtype))
+
+
+def _gpu_factory(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, ordinal: int
+) -> Callable[[], Any]:
+    def new_tensor() -> Any:
+        if torch._C._cuda_getDevice() == ordinal:  # The quick way takes no device.
+            return torch._C._dynamo.guards._empty_strided_cuda(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=f"cuda:{ordinal}")
+
+    return new_tensor
 
 
 def _from_numpy(array: np.ndarray) -> Any:

@@ -99,8 +99,8 @@ class Sequential:
     ) -> None:
         self.parts, used = parts, {place.slot for part in parts for place, _ in part.operands}
         numbered = enumerate(pipeline.temporaries, pipeline.operands)
-        *self.starts, size = lay_out([size * (slot in used) for slot, size in numbered])
-        device = pipeline.stages[0].call.outputs[0].device
+        self.starts = lay_out([size * (slot in used) for slot, size in numbered])
+        size, device = self.starts[-1], pipeline.stages[0].call.outputs[0].device
         self.allocate = allocator(Spec((size,), (1,), UINT8, device)) if size else None
 
     def steps(self) -> list[Step]:
@@ -110,7 +110,7 @@ class Sequential:
         slots: dict[int | None, Operand] = dict(enumerate(operands))
         if self.allocate:
             scratch = self.allocate(stream)
-            for slot, start in enumerate(self.starts, len(operands)):
+            for slot, start in enumerate(self.starts[:-1], len(operands)):
                 slots[slot] = scratch._replace(pointer=scratch.pointer + start)
         nowhere = operands[-1]._replace(pointer=0)  # For indices, and for empty temporaries.
         for program, wanted in self.parts:

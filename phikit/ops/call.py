@@ -52,7 +52,7 @@ def observed_by(observe: Callable[[Any], Any] | None) -> Iterator[None]:
 class Replaying(Interceptable, ABC):
     """`run(*arguments)` starts as Python.
 
-    Once some CPU call is repeated it becomes a compiled function, which replays the calls that it
+    Once some call is repeated it becomes a compiled function, which replays the calls that it
     has been told of and hands the others back.
     """
 
@@ -112,7 +112,7 @@ class Replaying(Interceptable, ABC):
         error.op = self.name
 
     def note(self, plan: Any) -> bool:
-        """A plan has run on the CPU by way of Python. Returns whether it had done so before."""
+        """A plan has run by way of Python. Returns whether it had done so before."""
         if id(plan) not in self._seen:
             if len(self._seen) >= MAX_PLANS:
                 self._seen.clear()
@@ -183,7 +183,7 @@ class Caller(Replaying):
                 _run(_plan_for(op, inputs, attributes, staged), operands, staged)
                 copy_into(output, staged)
             operands.append(output)
-        if plan.result.device == CPU and self.note(plan) and fingerprint:
+        if self.note(plan) and fingerprint:
             shortcuts().remember_op(fingerprint, plan, arguments, operands)
         return out
 

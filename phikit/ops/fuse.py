@@ -208,7 +208,7 @@ class _FusedCaller(Replaying):
         outputs = [allocate(stream) for allocate in plan.allocators]
         if plan.program is not None:
             launch(plan.program, operands, outputs)
-        if is_repeatable and outputs[0].spec.device == CPU:
+        if is_repeatable:
             if fingerprint:
                 sources, rebuild = trace.sources, trace.rebuild
                 shortcuts().remember_fused(fingerprint, plan, arguments, sources, operands, rebuild)

@@ -10,10 +10,12 @@ import numpy as np
 from phikit import dispatch
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt
-from phikit.arrays.operand import DirectLibrary, Library, Operand, Spec
+from phikit.arrays.operand import CPU, VECTOR_BYTES, DirectLibrary, Library, Operand, Spec
+from phikit.dtypes import UINT8
+from phikit.kernels.call import Program
 from phikit.kernels.cpu.program import CpuProgram
 from phikit.kernels.cpu.runtime import shortcut
-from phikit.kernels.cpu.runtime.shortcut import Argument, Results, entry_point
+from phikit.kernels.cpu.runtime.shortcut import Argument, Results, Work, entry_point
 from phikit.ops.fused_plan import FusedPlan
 from phikit.ops.memory import recycling
 from phikit.ops.plan import Plan
@@ -38,7 +40,7 @@ def remember_op(
     """
     count, program = len(plan.may_alias), plan.program
     items = [x for each in arguments[count + 1 :] for x in _items(each)]
-    if not isinstance(program, CpuProgram) or plan.copies or not all(map(_is_its_identity, items)):
+    if program is None or plan.copies or not all(map(_is_its_identity, items)):
         return
     found = []
     for index, (operand, may_alias) in enumerate(
@@ -47,9 +49,10 @@ def remember_op(
         if not (argument := _passed(arguments, index, operand, is_output=index == count)):
             return
         found.append(argument._replace(may_alias=may_alias))
-    outputs = found.pop() if len(found) > count else _results(plan.library, [plan.result], None)
-    if outputs:
-        shortcut.remember(fingerprint, program, found, outputs, _named_by(arguments))
+    made = [] if len(found) > count else [plan.result]
+    outputs = _results(plan.library, made, None) if made else found.pop()
+    if outputs and (work := _work(program, plan.library, operands, made)):
+        shortcut.remember(fingerprint, work, found, outputs, (program, _named_by(arguments)))
 
 
 def remember_fused(
@@ -68,13 +71,17 @@ def remember_fused(
         elif source.compute:
             argument = Argument(compute=source.compute, number_dtype=operand.spec.dtype)
         else:
+            if operand.library is host.VALUES and not operand.spec.shape:
+                # A GPU kernel's parameter for a number is of this size.
+                padded = np.resize(operand.array, VECTOR_BYTES // operand.spec.dtype.itemsize)
+                operand = adopt(padded, "constant")
             argument = Argument(address=operand.pointer)
             constants.append(operand)
         found.append(argument)
     outputs = _results(plan.library, plan.results, rebuild)
-    if isinstance(plan.program, CpuProgram) and outputs:
-        held = (_named_by(arguments), constants)
-        shortcut.remember(fingerprint, plan.program, found, outputs, held)
+    if outputs and (work := _work(plan.program, plan.library, operands, plan.results)):
+        held = (plan.program, _named_by(arguments), constants)
+        shortcut.remember(fingerprint, work, found, outputs, held)
 
 
 def named_in_full(arguments: Sequence[Any], operands: Container[int]) -> list[Any] | None:
@@ -88,6 +95,33 @@ def named_in_full(arguments: Sequence[Any], operands: Container[int]) -> list[An
             if not found or found.guard:
                 return None
     return _named_by(arguments)
+
+
+def _work(
+    program: Program | None, library: Library, operands: Sequence[Operand], made: Sequence[Spec]
+) -> Work | None:
+    """The program's operands are these, followed by the results that the call makes."""
+    if isinstance(program, CpuProgram):
+        return shortcut.work_of(program)
+    on_gpu = [each for each in operands if each.spec.device != CPU]
+    # Arrays of two libraries may be on two streams, which Python then orders.
+    if not (program and isinstance(library, DirectLibrary)) or {x.library for x in on_gpu} != {
+        library
+    }:
+        return None
+    from phikit.kernels.cuda.replay import replay_of
+
+    replay, device = replay_of(program, len(operands) + len(made)), on_gpu[0].spec.device
+    if replay is None:
+        return None
+    scratch = Spec((replay.scratch_bytes,), (1,), UINT8, device)
+    return Work(
+        replay.code,
+        host.pointer_of(replay.table),
+        stream=library.current_stream(device.ordinal),
+        new_scratch=library.factory(scratch) if scratch.size else None,
+        report=replay.report,
+    )
 
 
 def _passed(

@@ -72,12 +72,16 @@ class CudaProgram:
             steps.append(Step(f"{variant.job}: {variant}", launch))
         return steps
 
-    def run(self, operands: Sequence[Operand], stream: int) -> None:
-        driver, (loaded_on, kernels) = driver_for(self.ordinal), self._loaded
+    def kernels_on(self, driver: Driver) -> list[Any]:
+        loaded_on, kernels = self._loaded
         if loaded_on is not driver:
             kernels = [_load(driver, launch) for launch in self.launches]
             self._loaded = driver, kernels
-        arguments = []
+        return kernels
+
+    def run(self, operands: Sequence[Operand], stream: int) -> None:
+        driver, arguments = driver_for(self.ordinal), []
+        kernels = self.kernels_on(driver)
         for operand, offset, placement in zip(operands, self.offsets, self.placements, strict=True):
             if placement.is_number:
                 arguments.append(operand.array.tobytes().ljust(VECTOR_BYTES, b"\0"))

@@ -28,11 +28,12 @@ GIL_NANOSECONDS = 2000
 
 # The record that all entry points share.
 SHORTCUTS, NONE, ARRAY, TUPLE, LIST, INT, FLOAT, COMPLEX, SCALAR, PACK, POOL = range(11)
-TENSOR, DESCRIBE_TENSOR, IMPLEMENTATION, KEYS, OFFSET, REQUIRES_GRAD = range(11, 17)
+TENSOR, DESCRIBE_TENSOR, IMPLEMENTATION, KEYS, OFFSET, REQUIRES_GRAD, DESCRIBERS = range(11, 18)
 # An entry point's own record. Its context variables follow, and then a 0.
 SHARED, FALLBACK, PINNED, SERIAL, VARIABLES = range(5)
 # A shortcut's record. It starts like a part of a script, and ends with its `Argument`s.
-POOL_CODE, SCRATCH_BYTES, RELEASES_GIL, ALLOCATE, PRESENT, REPORT, INPUTS, ARGUMENTS = range(5, 13)
+POOL_CODE, SCRATCH_BYTES, RELEASES_GIL, STREAM, NEW_SCRATCH, REPORT = range(5, 11)
+ALLOCATE, PRESENT, INPUTS, ARGUMENTS = range(11, 15)
 POSITION, COMPUTE, ADDRESS, NUMBER_DTYPE, LOW, HIGH, MAY_ALIAS, GUARD, ARGUMENT_WORDS = range(9)
 
 
@@ -59,11 +60,39 @@ class Results(NamedTuple):
     present: Callable[[Any], Any] | None
 
 
+class Work(NamedTuple):
+    """How a shortcut runs its program. On a GPU, the kernel is host code that queues launches."""
+
+    kernel: int
+    table: int
+    tasks: int = 0
+    merges: int = 0
+    helpers: int = 0
+    pool_code: int = 0
+    scratch_bytes: int = 0
+    releases_gil: bool = False
+    stream: Callable[[], int] | None = None
+    new_scratch: Callable[[], Any] | None = None
+    """These two are for a GPU."""
+    report: Callable[[], Any] | None = None
+    """Raises or warns, if the kernel has something to say."""
+
+
+def work_of(program: CpuProgram) -> Work:
+    helpers = program.helpers if program.threads > 1 else 0
+    return Work(
+        *(*program.code[:2], program.tasks, program.merges, helpers, helpers and pool.code()),
+        *(program.scratch_bytes, program.nanoseconds > GIL_NANOSECONDS),
+        report=program.reporter,
+    )
+
+
 _shortcuts: dict[bytes, Record] = {}
+_describers: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 _shared = Record.of(
     [
         *(_shortcuts, id(None), np.ndarray, tuple, list, int, float, complex, np.generic),
-        *(c_api.PACK, pool.ADDRESS, 0, 0, 0, 0, 0, "requires_grad"),
+        *(c_api.PACK, pool.ADDRESS, 0, 0, 0, 0, 0, "requires_grad", _describers),
     ]
 )
 forget_all = _shortcuts.clear
@@ -109,9 +138,11 @@ def _definition(code: int) -> _MethodDef:
 
 
 def can_see_into(array: Any, library: DirectLibrary) -> bool:
-    """Whether fingerprints describe such arrays. For PyTorch's, asking makes it so next time."""
-    if isinstance(array, np.ndarray):
+    """Whether fingerprints describe such arrays. Asking makes it so next time, if it can be."""
+    if isinstance(array, np.ndarray) or type(array) in _describers:
         return True
+    if (describer := library.describer) and type(array) is describer.type:
+        _describers[describer.type] = describer.describe
     layout = library.tensor_layout
     if layout is None or type(array) not in layout.types:
         return False
@@ -126,24 +157,16 @@ def can_see_into(array: Any, library: DirectLibrary) -> bool:
 
 def remember(
     fingerprint: bytes,
-    program: CpuProgram,
+    work: Work,
     inputs: Sequence[Argument],
     outputs: Results | Argument,
     held: Any,
 ) -> None:
     """Replay this call from now on. `held` has each object whose address is in any of it."""
-    helpers = program.helpers if program.threads > 1 else 0
     results = outputs if isinstance(outputs, Results) else (None, None)
     arguments = inputs if isinstance(outputs, Results) else [*inputs, outputs]
-    record = Record.of(
-        [
-            *(*program.code[:2], program.tasks, program.merges, helpers, helpers and pool.code()),
-            *(program.scratch_bytes, program.nanoseconds > GIL_NANOSECONDS),
-            *(*results, program.reporter, len(inputs)),
-            *itertools.chain(*arguments),
-        ]
-    )
-    record.held += [program, held]
+    record = Record.of([*work, *results, len(inputs), *itertools.chain(*arguments)])
+    record.held.append(held)
     if len(_shortcuts) >= MAX_SHORTCUTS:
         forget_all()
     _shortcuts[fingerprint] = record

@@ -1,10 +1,12 @@
 """The compiled entry point that `shortcut` describes. Objects and memory are both addresses."""
 
 from phikit.arrays.host import DATA_OFFSET
+from phikit.arrays.operand import VECTOR_BYTES
 from phikit.kernels.cpu.runtime import shortcut as at
-from phikit.kernels.cpu.runtime.script import MAX_WIRES
+from phikit.kernels.cpu.runtime.script import KERNEL, MAX_WIRES, TABLE
 from phikit.kernels.cpu.runtime.script_code import launch
 from phikit.kernels.cpu.runtime.words import (
+    C_INT,
     call_address,
     external,
     inline,
@@ -19,14 +21,12 @@ from phikit.kernels.cpu.variants import POINTERS, SCRATCH, STATUS
 KEY_WORDS = 512
 LONGEST = 64
 """Of a shape, a tuple or a list."""
-C_INT = 0xFFFFFFFF
-"""A function that returns a C int leaves the rest of the register undefined."""
 
 # Fields of an ndarray, counted from its data pointer, and of DLPack's DLTensor.
 DATA, RANK, SHAPE, STRIDES, _BASE, DTYPE, FLAGS = range(7)
 WRITABILITY = 0x80000400
 DL_DATA, DL_DEVICE, DL_RANK_AND_DTYPE, DL_SHAPE, DL_STRIDES, DL_OFFSET, DL_WORDS = range(7)
-DL_BITS_SHIFT = 40
+DL_BITS_SHIFT, DL_CPU = 40, 1
 
 incref, decref, clear_error = external("Py_IncRef"), external("Py_DecRef"), external("PyErr_Clear")
 is_subtype, is_true = external("PyType_IsSubtype"), external("PyObject_IsTrue")
@@ -34,7 +34,7 @@ get_item, get_attribute = external("PyObject_GetItem"), external("PyObject_GetAt
 tuple_size, tuple_item = external("PyTuple_Size"), external("PyTuple_GetItem")
 list_size, list_item = external("PyList_Size"), external("PyList_GetItem")
 int_value = external("PyLong_AsLongLongAndOverflow")
-call = external("PyObject_Vectorcall")
+call, dict_item = external("PyObject_Vectorcall"), external("PyDict_GetItem")
 get_variable, new_bytes = external("PyContextVar_Get"), external("PyBytes_FromStringAndSize")
 release_gil, acquire_gil = external("PyEval_SaveThread"), external("PyEval_RestoreThread")
 malloc, free, no_memory = map(external, ("PyMem_Malloc", "PyMem_Free", "PyErr_NoMemory"))
@@ -108,7 +108,7 @@ def _fingerprint(own: int, shared: int, arguments: int, count: int, key: int, po
     index = 0
     while index < count:
         argument, place = read(arguments, index), key + length * WORD
-        if length > KEY_WORDS - 2 * LONGEST - 8 or index == at.MAX_ARGUMENTS:
+        if length > KEY_WORDS - 2 * LONGEST - 16 or index == at.MAX_ARGUMENTS:
             return 0
         words = -1
         if argument != read(shared, at.NONE):
@@ -133,7 +133,7 @@ def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
         write(place, 2, rank << 32 | read_int(fields, FLAGS) & WRITABILITY)
         write(pointer, 0, read(fields, DATA))
     elif tensor and is_subtype(kind, tensor) & C_INT:
-        view, words = reserve_view(), 5
+        view, words = reserve_view(), 6
         write(place, 1, _identity(get_attribute(operand, read(shared, at.REQUIRES_GRAD))))
         if (
             not read(place, 1)
@@ -147,15 +147,40 @@ def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
         write(place, 3, read(view, DL_DEVICE))
         write(place, 4, read(view, DL_RANK_AND_DTYPE))
         write(pointer, 0, read(view, DL_DATA) + read(view, DL_OFFSET))
+        is_on_gpu = read_int(view, DL_DEVICE) != DL_CPU
+        write(place, 5, read(pointer, 0) % VECTOR_BYTES if is_on_gpu else 0)
         itemsize = (read(view, DL_RANK_AND_DTYPE) >> DL_BITS_SHIFT & 0xFF) // 8
         storage = read(pointer, 0) - read(implementation, read(shared, at.OFFSET)) * itemsize
         if rank > LONGEST or not read(view, DL_DATA) or not storage:
             return 0
     else:
-        return -1
+        describe = dict_item(read(shared, at.DESCRIBERS), kind)
+        return _describe_with(shared, describe, operand, place, pointer) if describe else -1
     _copy(shape, place + words * WORD, rank)
     _copy(strides, place + (words + rank) * WORD, rank)
     return words + 2 * rank
+
+
+@inline
+def _describe_with(shared: int, describe: int, array: int, place: int, pointer: int) -> int:
+    """For an array that only its attributes describe, as a `Describer` gives them."""
+    facts, words, index = _call_on(describe, array), 2, 1
+    if not facts:
+        return 0
+    write(pointer, 0, int_value(tuple_item(facts, 0), pointer))
+    write(place, 1, read(pointer, 0) % VECTOR_BYTES)
+    while words and index < tuple_size(facts):
+        more = _describe_other(shared, tuple_item(facts, index), place + words * WORD, 1)
+        words, index = words + more if more else 0, index + 1
+    decref(facts)
+    return words
+
+
+@inline
+def _call_on(function: int, argument: int) -> int:
+    arguments = reserve_word()
+    write(arguments, 0, argument)
+    return call(function, arguments, 1, 0)
 
 
 @inline
@@ -187,8 +212,11 @@ def _describe_other(shared: int, thing: int, place: int, is_pinned: int) -> int:
 @inline
 def _token(shared: int, thing: int, spare: int) -> int:
     """An object's address, or else an int's value: each `x.shape` makes its sizes anew."""
-    value = int_value(thing, spare) if _type_of(thing) == read(shared, at.INT) else -1
-    return 4 * value + 2 if 0 <= value < 2**60 else thing
+    if _type_of(thing) != read(shared, at.INT):
+        return thing
+    value = int_value(thing, spare)
+    has_overflowed = read_int(spare, 0) != 0
+    return 4 * value + 2 if -(2**60) < value < 2**60 and not has_overflowed else thing
 
 
 @inline
@@ -257,14 +285,16 @@ def _replay(shared: int, record: int, arguments: int, frame: int) -> int:
     else:
         result, is_ready = read(arguments, read(_argument(record, inputs), at.POSITION)), True
         incref(result)
-    if not (is_ready and _run(shared, record, frame)):
+    if is_ready and read(record, at.STREAM):
+        is_ready = _queue(shared, record, frame)
+    elif is_ready:
+        is_ready = _run(shared, record, frame)
+    if not is_ready:
         decref(result)
         return 0
     if read(record, at.PRESENT):
-        filled = reserve_word()
-        write(filled, 0, result)
-        result = call(read(record, at.PRESENT), filled, 1, 0)
-        decref(read(filled, 0))
+        filled, result = result, _call_on(read(record, at.PRESENT), result)
+        decref(filled)
     return result
 
 
@@ -275,13 +305,26 @@ def _find_outputs(shared: int, result: int, pointers: int) -> bool:
     while index > 0:
         index -= 1
         array = tuple_item(result, index) if are_many else result
-        if _type_of(array) == read(shared, at.ARRAY):
-            write(pointers, index, _data_of(array))
-        else:
-            view = reserve_view()
-            if call_address(read(shared, at.DESCRIBE_TENSOR), array, view) & C_INT:
-                return False
-            write(pointers, index, read(view, DL_DATA) + read(view, DL_OFFSET))
+        if not _find_memory(shared, array, pointers + index * WORD):
+            return False
+    return True
+
+
+@inline
+def _find_memory(shared: int, array: int, pointer: int) -> bool:
+    if _type_of(array) == read(shared, at.ARRAY):
+        write(pointer, 0, _data_of(array))
+        return True
+    describe, view = dict_item(read(shared, at.DESCRIBERS), _type_of(array)), reserve_view()
+    if describe:
+        facts = _call_on(describe, array)
+        if facts:
+            write(pointer, 0, int_value(tuple_item(facts, 0), pointer))
+            decref(facts)
+        return facts != 0
+    if call_address(read(shared, at.DESCRIBE_TENSOR), array, view) & C_INT:
+        return False
+    write(pointer, 0, read(view, DL_DATA) + read(view, DL_OFFSET))
     return True
 
 
@@ -301,3 +344,23 @@ def _run(shared: int, record: int, frame: int) -> bool:
     if scratch:
         free(scratch)
     return not read(frame, STATUS) or _identity(call(read(record, at.REPORT), 0, 0, 0)) != 0
+
+
+@inline
+def _queue(shared: int, record: int, frame: int) -> bool:
+    """`_run` on a GPU. The library's allocator keeps freed scratch in the order of its stream."""
+    handle, scratch = call(read(record, at.STREAM), 0, 0, 0), 0
+    if not handle:
+        return False
+    stream = int_value(handle, reserve_word())
+    decref(handle)
+    if read(record, at.NEW_SCRATCH):
+        scratch = call(read(record, at.NEW_SCRATCH), 0, 0, 0)
+        if not (scratch and _find_memory(shared, scratch, frame + SCRATCH * WORD)):
+            decref(scratch)
+            return False
+    thread = release_gil()  # A launch waits while the device's queue is full.
+    status = call_address(read(record, KERNEL), read(record, TABLE), frame, stream)
+    acquire_gil(thread)
+    decref(scratch)
+    return not status or _identity(call(read(record, at.REPORT), 0, 0, 0)) != 0

@@ -15,6 +15,8 @@ staged = stager(host())
 # Not `njit`, which under NUMBA_DISABLE_JIT returns a function that no kernel can call.
 inline = functools.partial(CPUDispatcher, targetoptions={"nopython": True, "inline": "always"})
 _WORD = ir.IntType(64)
+C_INT = 0xFFFFFFFF
+"""A function that returns a C int leaves the rest of the register undefined."""
 
 
 @staged
