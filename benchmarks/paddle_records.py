@@ -198,14 +198,17 @@ class _Fallback(_Call):
         inputs, outputs = (_flat(_each(self.tensor, self.record[x])) for x in ("inputs", "outputs"))
         metas = [pk.MetaTensor(x.shape, x.dtype) for x in outputs]
 
-        @pk.custom_op(getattr(pk.spmd, self.op), results=lambda arrays: metas, name="unknown")
-        def unknown(arrays):
-            raise NotImplementedError
+        def unknown(*arrays):
+            raise AssertionError("a query runs nothing")
 
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        parameters = [inspect.Parameter(f"x{index}", kind) for index in range(len(inputs))]
+        unknown.__signature__ = inspect.Signature(parameters)
+        op = pk.custom_op(getattr(pk.spmd, self.op), results=lambda *arrays: metas)(unknown)
         if self.record["direction"] == "forward":
-            found = pk.spmd.infer(unknown, inputs)
+            found = pk.spmd.infer(op, *inputs)
         else:
-            found = pk.spmd.infer_reverse(unknown, inputs, outputs=outputs)
+            found = pk.spmd.infer_reverse(op, *inputs, outputs=outputs)
         tensors = (*found.inputs, *found.outputs)
         first = int(self.op == "default_data_parallel")
         if len({x.sharding.dims[:first] for x in tensors}) > 1 or any(

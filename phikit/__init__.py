@@ -36,6 +36,7 @@ from phikit.ops.training import *
 from phikit.ops.transcendental import *
 from phikit.ops.transfer import to_device, to_host
 from phikit.ops.user_elementwise import elementwise
+from phikit.ops.user_library import custom_op
 from phikit.ops.user_reduction import reduction
 from phikit.ops.views import *
 from phikit.planning.planner import plan

@@ -80,7 +80,8 @@ def _loop(op, inference: Inference, arguments, dtype):
 
 
 def _by_kernel(node, arguments):
-    if is_differentiable(node) and any(x.requires_grad for x in arguments):
+    is_drawn = node.op in ("bernoulli", "poisson")  # As in PyTorch, their gradient is 0.
+    if is_differentiable(node) and not is_drawn and any(x.requires_grad for x in arguments):
         raise NotImplementedError(f"{node.op} has no twin")
     arrays = [x.detach().numpy() for x in arguments]
     inputs = [Node(INPUT, (), x.shape, x.dtype, index) for index, x in enumerate(arrays)]
@@ -126,7 +127,7 @@ def _gradients(results, grads, leaves):
     total = sum((x * as_tensor(g)).sum() for x, g in zip(results, grads, strict=True))
     if getattr(total, "requires_grad", False):
         total.backward()
-    return [(torch.zeros_like(x) if x.grad is None else x.grad).numpy() for x in leaves]
+    return [(torch.zeros_like(x) if x.grad is None else x.grad).numpy(force=True) for x in leaves]
 
 
 class Case(proof.Case):
@@ -174,6 +175,10 @@ class Case(proof.Case):
             for i, truth in zip(wrt, expected, strict=True):
                 shards = [next(got) for _ in mesh.devices]
                 for each in proof.joined(shards, truth.shape, mesh, answer.outputs[i].sharding):
-                    proof.compare(f"gradient {i}", each, truth, [*shards, *grads])
+                    pair = (each, truth)
+                    if truth.dtype == np.float64 and any(g.dtype == np.float32 for g in grads):
+                        # The terms of a pending float32 gradient were rounded as such.
+                        pair = [x.astype(np.float32) for x in pair]
+                    proof.compare(f"gradient {i}", *pair, [*shards, *grads])
         except (ValueError, RuntimeError, IndexError) as error:
             raise self.refuted(answer, error) from error

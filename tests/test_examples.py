@@ -73,7 +73,8 @@ def fits(meta, result):
 
 def test_every_op_that_reads_an_array_has_an_example():
     # What the values of `empty_like` are, no answer can say.
-    assert {*dispatch.functions} - {*EXAMPLES} == {
+    own = {name for name in dispatch.functions if hasattr(pk, name)}  # Other tests add ops.
+    assert own - {*EXAMPLES} == {
         *MAKERS,
         "empty_like",
         "load",

@@ -29,7 +29,7 @@ def products():
     """Each call of matmul's kernel: its operands, and its result while that lives."""
     calls = []
 
-    def kernel(x, y):
+    def kernel(x, y, **transposed):
         result = x @ y
         calls.append(([x.ctypes.data, y.ctypes.data], weakref.ref(result)))
         return result

@@ -47,12 +47,16 @@ def test_plain_arrays_and_numbers_are_replicated(x, summed):
 
 def test_a_repeated_call_is_traced_once_and_sees_what_changed(x, monkeypatch):
     bias, settings = pk.shard(WHOLE, PAIR, COLUMNS), types.SimpleNamespace(offset=0.0)
+    stepped = pk.fuse(lambda x, step: x + step + x.T)
+    assert_holds(stepped(x, 1.0), WHOLE + 1 + WHOLE.T)
+    with monkeypatch.context() as patch:
+        patch.delattr("phikit.spmd.calls._planned")
+        assert_holds(stepped(x, 2.0), WHOLE + 2 + WHOLE.T)
+
     shifted = pk.fuse(lambda x, step: x + step + bias.T)
     assert_holds(shifted(x, 1.0), WHOLE + 1 + WHOLE.T)
     bias += bias
-    with monkeypatch.context() as patch:
-        patch.delattr("phikit.spmd.calls._planned")
-        assert_holds(shifted(x, 2.0), WHOLE + 2 + 2 * WHOLE.T)
+    assert_holds(shifted(x, 2.0), WHOLE + 2 + 2 * WHOLE.T)
     bias = pk.shard(WHOLE, PAIR)
     assert_holds(shifted(x, 2.0), WHOLE + 2 + WHOLE.T)
 

@@ -20,22 +20,28 @@ from phikit.trace.branches import trace_scalars
 from phikit.trace.watch import Watch
 
 
+def free_name(name: Any, function: Any) -> str:
+    """The name for a user's op: this one or else the function's, unless it is a built-in op's."""
+    if not callable(function):
+        raise ArgumentError(f"argument 'function' is {function!r}, expected a function")
+    name = getattr(function, "__name__", "") if name is None else name
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"argument 'name' is {name!r}, expected a string")
+    is_taken = name in dispatch.ops or name in dispatch.functions
+    if is_taken and not hasattr(dispatch.functions.get(name), "python_functions"):
+        raise ArgumentError(
+            f"the name '{name}' is a built-in op's, expected a new one; to replace that op's "
+            "kernel, use pk.register_kernel"
+        )
+    return name
+
+
 class UserOp:
     """`functions` are the user's: first the body, and then whatever else the op is made of."""
 
     def __init__(self, name: Any, dtypes: Iterable[Any] | None, *functions: Any) -> None:
         self.functions, self.body = functions, functions[0]
-        if not callable(self.body):
-            raise ArgumentError(f"argument 'function' is {self.body!r}, expected a function")
-        self.name: str = getattr(self.body, "__name__", "") if name is None else name
-        if not isinstance(self.name, str) or not self.name:
-            raise ArgumentError(f"argument 'name' is {self.name!r}, expected a string")
-        is_taken = self.name in dispatch.ops or self.name in dispatch.functions
-        if is_taken and not hasattr(dispatch.functions.get(self.name), "python_functions"):
-            raise ArgumentError(
-                f"the name '{self.name}' is a built-in op's, expected a new one; to replace that "
-                "op's kernel, use pk.register_kernel"
-            )
+        self.name = free_name(name, self.body)
         self.dtypes = None if dtypes is None else as_dtypes(dtypes)
         self._current: tuple[Watch, Caller] | None = None
 

@@ -9,7 +9,6 @@ from phikit.spmd.pieces import from_blocks, from_local
 from phikit.spmd.point_to_point import p_recv, p_send, partial_recv, partial_send
 from phikit.spmd.proof import verify
 from phikit.spmd.query import infer, infer_grad, infer_reverse
-from phikit.spmd.rules import rule
 from phikit.spmd.sharding import Sharding
 from phikit.spmd.tensor import ShardedArray, ShardedTensor
 
@@ -32,7 +31,6 @@ __all__ = [
     "partial_send",
     "placements",
     "replicated",
-    "rule",
     "strict",
     "verify",
 ]

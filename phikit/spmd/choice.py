@@ -82,6 +82,8 @@ def reverse(
     for position, sharding in asked:
         for axis, kind in sharding.partial:
             factors = [f for f, each in rule.reduced[position].items() if each == kind]
+            if any((factor,) in search.roles.get(axis, ()) for factor in factors):
+                continue  # Another result's sharding leaves it pending already.
             factors.sort(key=lambda factor: -(rule.sizes[factor] or 0))
             search.offer(axis, [(factor,) for factor in factors if factor in reachable])
             search.offer(axis, [_Passing(kind, group) for group in rule.linear(kind)])

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phikit.dispatch import by_name
 from phikit.errors import ShardingError
 from phikit.meta.tensor import MetaTensor
 from phikit.spmd import buffers, events
@@ -134,8 +133,7 @@ class Execution:
 
     @functools.cached_property
     def _program(self) -> Program:
-        kernels = functools.partial(by_name.graph_runner, name=self._name)
-        return Program(self._answer, self._name, None if self._gives_views else kernels)
+        return Program(self._answer, self._name, may_view=self._gives_views)
 
     @functools.cached_property
     def _aliases(self) -> list[int]:

@@ -182,7 +182,8 @@ class Program:
     Keep it for repeated calls.
     """
 
-    def __init__(self, answer: Answer, name: str = "fuse") -> None:
+    def __init__(self, answer: Answer, name: str = "fuse", *, may_view: bool = True) -> None:
+        self._may_view = may_view
         self.answer, self.name, self._graph = answer, name, answer.propagator.graph
         self._inputs = inputs_of(self._graph)
         self._runner = functools.cache(self.runner_for)
@@ -217,7 +218,7 @@ class Program:
 
     def runner_for(self, graph: Graph) -> Runner:
         """The function that a device's graph is."""
-        if all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
+        if self._may_view and all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
             return functools.partial(_views, graph)
         return by_name.graph_runner(graph, self.name)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -44,9 +45,11 @@ class Propagator:
         self, mesh: Mesh, given: Sequence[Sharding], wanted: Sequence[Sharding | None]
     ) -> "Answer":
         """Inputs that give the wanted outputs, or the nearest. None leaves an output open."""
-        own = self._preferred
-        needed = choice.reverse(own.rule, mesh, own._with_constants(given), wanted).inputs
-        found = self.forward(mesh, needed[: len(given)])
+        answers = []
+        for own in dict.fromkeys([self._preferred, self]):
+            needed = choice.reverse(own.rule, mesh, own._with_constants(given), wanted).inputs
+            answers.append(self.forward(mesh, needed[: len(given)]))
+        found = min(answers, key=lambda x: sum(map(operator.ne, x.choice.outputs, wanted)))
         own = found.propagator
         return Answer(own, own.rule, mesh, own._with_constants(given), found.choice)
 
@@ -156,7 +159,7 @@ def transposed(rule: Rule, count: int, wrt: Iterable[int], has_grad: Sequence[bo
             for at, i in grads.items()
         },
         unread=frozenset(),
-        unmoved=rule.unread.union(unread),
+        unmoved=frozenset([i for i in rule.unread if i < count]).union(unread),
         scopes=None if any(rule.reduced) or rule.inner else rule.scopes,
         inner=[*rule.inner] * 2,
     )

@@ -29,7 +29,7 @@ _OTHERS = {
     "floor_divide": lambda x, y: torch.div(x.detach(), y.detach(), rounding_mode="floor"),
     "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
     "heaviside": lambda x, y: torch.where(x == 0, y, x > 0),
-    "fill": lambda x, value: value,
+    "fill full_like": lambda x, value: value,
     "round_decimals": lambda x, up, down: torch.round(x * up / down) * down / up,
     "clip_below": torch.maximum,
     "clip_above": torch.minimum,

@@ -31,6 +31,13 @@ def rule(*ops: str) -> Callable[[_Function], _Function]:
     return declare
 
 
+def replace(op: str, function: Callable[..., Factors] | None) -> None:
+    """Give a user's op this rule, or none."""
+    _declared.pop(op, None)
+    if function is not None:
+        _declared[op] = function
+
+
 @functools.cache
 def declared() -> dict[str, Callable[..., Factors]]:
     for module in pkgutil.iter_modules(__path__):
@@ -43,7 +50,7 @@ def rule_of(node: Node, arguments: Sequence[MetaTensor]) -> Rule:
     detail = node.detail
     function = declared().get(LOOP if type(detail) is Inference else node.op)
     if function is None:
-        raise ShardingError(f"the op {node.op} has no sharding rule, expected one by pk.spmd.rule")
+        raise ShardingError(f"{node.op} has no sharding rule, expected one given to pk.custom_op")
     if type(detail) is not LibraryCall:
         named: dict[str, Any] = {str(index): x for index, x in enumerate(arguments)}
         return function(node, *arguments).bind(named, [MetaTensor.trusted(node.shape, node.dtype)])

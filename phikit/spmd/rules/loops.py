@@ -47,7 +47,7 @@ def loop(node: Node, *operands: MetaTensor) -> Factors:
         linear = ()  # Terms that cancel would each be rounded first.
     facts: dict[str, Any] = {"linear": linear, "commutes": commutes}
     if inference.reduced is None:
-        return Factors(terms, [space], unread="0" * (node.op == "fill"), **facts)
+        return Factors(terms, [space], unread="0" * (node.op in ("fill", "full_like")), **facts)
     kept = [None if dim in inference.reduced else dim for dim in space]
     if len(node.shape) < len(space):
         kept = [dim for dim in kept if dim is not None]
