@@ -140,7 +140,7 @@ class Case(proof.Case):
 
     def check_gradient(self, answer, has_grad):
         """Raise unless the devices' own backward passes add up to the unsharded gradients."""
-        mesh, graph, count = self.mesh, self.trace.propagator.graph, self.trace.count
+        mesh, graph, count = self.mesh, self.trace.propagator.graph, self.trace.arrays
         wrt = [i for i, x in enumerate(answer.outputs[:count]) if is_differentiable(x)]
         seeded = [i for i, has in enumerate(has_grad) if has]
         whole = [as_tensor(x).requires_grad_(i in wrt) for i, x in enumerate(self.values)]

@@ -41,7 +41,7 @@ def as_number(value: Any, argument: str) -> Any:
     number = value.item() if is_array and all(size == 1 for size in value.shape) else value
     for kind, family in (int, numbers.Integral), (float, numbers.Real), (complex, numbers.Complex):
         if isinstance(number, family):
-            return kind(number)
+            return kind(number)  # type: ignore[arg-type, call-overload]
     raise ArgumentError(f"argument '{argument}' is {value!r}, expected a number")
 
 
@@ -210,6 +210,7 @@ def _sequence(start: Any, stop: Any, step: Any, dtype: Any, *, is_closed: bool) 
         examples = [0.0 if kind_of(each) == "f" else 0 for each in unknown]
         return Checked(MetaTensor.trusted((None,), dtype or _dtype_for(*known.values(), *examples)))
     start, stop, step = known.values()
+    count: float
     if type(start) is type(stop) is type(step) is int:
         count = max((stop - start) // step + 1 if is_closed else -((start - stop) // step), 0)
     else:

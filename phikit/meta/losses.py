@@ -89,7 +89,7 @@ def _check_classes(label: MetaTensor, logits: MetaTensor, dim: int) -> None:
 def _loss_shape(logits: MetaTensor, dim: int, width: int | None, **others: MetaTensor) -> Shape:
     """The sizes that all have in common, and `width` at `dim` unless the others lack that dim."""
     keeps_dim = all(each.ndim == logits.ndim for each in others.values())
-    shape = []
+    shape: list[int | None] = []
     for own in range(logits.ndim):
         if own != dim:
             theirs = {name: (each, len(shape)) for name, each in others.items()}

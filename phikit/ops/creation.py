@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -182,7 +183,7 @@ def _part_of(array: Any, block: Any, device: Any) -> Any:
     where, recorder = as_device(device), current_recorder.get()
     if block is not None:
         offsets, part = creation.as_block(block, MetaTensor.like(array))
-        array = array[(*map(slice, offsets, np.add(offsets, part.shape)), ...)].copy()
+        array = array[(*map(slice, offsets, map(operator.add, offsets, part.shape)), ...)].copy()
     array = array if where == CPU else to_device(array, where.ordinal)
     return recorder.tracer_for(array).copy() if recorder else array
 

@@ -29,7 +29,7 @@ def custom_op(
 
     Args:
         rule: From MetaTensors for the arrays, and the attributes, to the op's `spmd.Factors`. Or
-            `spmd.replicated` or `spmd.default_data_parallel`. Without one it takes no sharded array.
+            `spmd.replicated` or `spmd.default_data_parallel`. Sharded arrays need one.
         results: From the same to a MetaTensor, or a tuple of them. By default the first array's.
         name: By default the function's. It replaces any op of yours that has this name.
     """

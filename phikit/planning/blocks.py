@@ -33,7 +33,7 @@ class _Piece(NamedTuple):
 class _Cell(NamedTuple):
     devices: list[int]
     is_empty: bool
-    index: str
+    slices: str
 
     @property
     def label(self) -> str:
@@ -100,7 +100,7 @@ def _draw_grid(
             colour = _COLOURS[(number + 3 * i + j) % len(_COLOURS)]
             empty = {"fill": "none", "stroke": "gray", "stroke_dasharray": 3}
             style = empty if cell.is_empty else {"fill": colour}
-            canvas.box(x + 1, y + 1, width - 2, _CELL_HEIGHT - 2, f"[{cell.index}]", **style)
+            canvas.box(x + 1, y + 1, width - 2, _CELL_HEIGHT - 2, f"[{cell.slices}]", **style)
             canvas.text(x + width / 2, y + _CELL_HEIGHT / 2, cell.label, "middle", ink)
 
 

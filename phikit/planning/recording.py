@@ -1,5 +1,6 @@
 """Runs a function on sharded MetaTensors, and writes down the events that a real run would have."""
 
+import contextlib
 import os
 import sys
 import weakref
@@ -13,13 +14,14 @@ from phikit.spmd.execution import INNER
 from phikit.spmd.sharding import Sharding
 from phikit.spmd.tensor import ShardedTensor
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
+"""phikit's files, and the one whose wrappers its functions have."""
 
 
 def users_line() -> Line:
     """The innermost line of the stack that is not phikit's."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 

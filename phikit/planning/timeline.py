@@ -49,8 +49,8 @@ def picture_of(plan: "Plan") -> Element:
     top = lane(0, _MEMORY_HEIGHT, "memory of a device", held, plan.peak_memory, _MEMORY_COLOUR)
     sent: dict[tuple[str, str], dict[int, int]] = collections.defaultdict(collections.Counter)
     for at, column in enumerate(columns):
-        for x in (each for operation in column for each in operation.collectives):
-            sent[x.kind, ", ".join(x.axes)][at] += x.bytes
+        for move in (each for operation in column for each in operation.collectives):
+            sent[move.kind, ", ".join(move.axes)][at] += move.bytes
     for (kind, axes), sizes in sent.items():
         most = max(sizes.values())
         top = lane(top, _LANE_HEIGHT, f"{kind} along {axes}", sizes, most, _COLOURS[kind])

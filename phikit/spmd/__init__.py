@@ -1,6 +1,7 @@
 """Sharded arrays: their meshes, the rules by which ops take them, and the data that moves."""
 
 from phikit.spmd import placements
+from phikit.spmd.dim_transform import dim_transforms
 from phikit.spmd.events import observe, strict
 from phikit.spmd.factors import Factors
 from phikit.spmd.fallbacks import default_data_parallel, replicated
@@ -19,6 +20,7 @@ __all__ = [
     "ShardedTensor",
     "Sharding",
     "default_data_parallel",
+    "dim_transforms",
     "from_blocks",
     "from_local",
     "infer",

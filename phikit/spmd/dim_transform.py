@@ -2,10 +2,68 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from phikit.meta.tensor import Shape
+from phikit.dispatch import by_name
+from phikit.meta.tensor import MetaTensor, Shape
 from phikit.spmd.facts import Factor, Term
+
+
+@dataclass(frozen=True, repr=False)
+class InputDim:
+    dim: int
+
+    def __repr__(self) -> str:
+        return f"dim {self.dim}"
+
+
+@dataclass(frozen=True, repr=False)
+class Flatten:
+    dims: tuple[int, ...]
+
+    def __repr__(self) -> str:
+        return f"flatten({', '.join(f'dim {dim}' for dim in self.dims)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Split:
+    """Number `index` of the dims that `source` is cut into."""
+
+    source: InputDim | Flatten
+    sizes: Shape
+    index: int
+
+    def __repr__(self) -> str:
+        return f"split({self.source}, {self.sizes})[{self.index}]"
+
+
+@dataclass(frozen=True, repr=False)
+class Singleton:
+    def __repr__(self) -> str:
+        return "1"
+
+
+Transform = InputDim | Flatten | Split | Singleton
+
+
+def dim_transforms(source: Any, target: Any, *, copy_zero: bool = False) -> list[Transform]:
+    """Where each dim comes from when an array of shape `source` is reshaped to `target`.
+
+    Args:
+        target, copy_zero: As for `reshape`.
+    """
+    x = MetaTensor(source, "bool")
+    shape = by_name.reshape(x, target, copy_zero=copy_zero).shape
+    transforms: list[Transform] = []
+    for old, new in runs(x.shape, shape):
+        whole = InputDim(old[0]) if len(old) == 1 else Flatten(tuple(old))
+        sizes = tuple(shape[dim] for dim in new)
+        if len(new) == 1:
+            transforms.append(whole if old else Singleton())
+        else:
+            transforms += [Split(whole, sizes, index) for index in range(len(new))]
+    return transforms
 
 
 class Factorization(NamedTuple):

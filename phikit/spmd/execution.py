@@ -84,7 +84,7 @@ class Execution:
         for index in self._aliases:
             outputs[index] = [*map(buffers.copied, outputs[index])]
         pairs = zip(self._layouts, outputs, strict=True)
-        results = [ShardedArray(*layout, shards) for layout, shards in pairs]  # type: ignore[call-arg]
+        results = [ShardedArray(*layout, shards) for layout, shards in pairs]
         return results if self._is_sized else [*map(_sized, results)]
 
     def _reduced(self, x: Any, target: Sharding) -> Any:

@@ -168,7 +168,7 @@ def _parsed(text: str) -> tuple[Any, ...]:
 
 def expanded(written: Written, ndim: int | None) -> Term:
     """Without a rank, "..." stays. Its dims are the factors -1, -2 and so on, from the right."""
-    entries = _parsed(written) if isinstance(written, str) else written
+    entries: Sequence[Any] = _parsed(written) if isinstance(written, str) else written
     if ndim is not None and ... in entries:
         at = entries.index(...)
         entries = (*entries[:at], *range(len(entries) - 1 - ndim, 0), *entries[at + 1 :])

@@ -231,7 +231,8 @@ def cut(x: np.ndarray, mesh: Mesh, sharding: Sharding, rng: np.random.Generator)
     shape, shards = x.shape[len(pending) :], []
     for device, at in enumerate(mesh.all_coordinates()):
         block = sharding.block(shape, mesh, device)
-        shards.append(np.array(x[(*(at[axis] for axis, _ in pending), *block)], order="C"))
+        index: Any = (*(at[axis] for axis, _ in pending), *block)
+        shards.append(np.array(x[index], order="C"))
     return shards
 
 
@@ -265,7 +266,8 @@ def joined(shards: Sequence[Any], shape: Any, mesh: Mesh, sharding: Sharding) ->
     wide = compute_dtype(dtype) if is_narrow(dtype) else dtype
     whole = np.empty((*(mesh.axes[axis] for axis in lead), *shape), wide)
     for device, at in enumerate(mesh.all_coordinates()):
-        place = whole[(*(at[axis] for axis in lead), *sharding.block(shape, mesh, device), ...)]
+        index: Any = (*(at[axis] for axis in lead), *sharding.block(shape, mesh, device), ...)
+        place = whole[index]
         if place.shape != shards[device].shape:
             raise ValueError(
                 f"device {device} has shape {shards[device].shape} in the place of {place.shape}"

@@ -30,15 +30,15 @@ dispatch.on_change += [answers.clear, _traces.clear]
 
 
 class Trace(NamedTuple):
-    """A call as a graph. Its first inputs are the `count` arrays among the arguments, in order."""
+    """A call as a graph. Its first inputs are the so many `arrays` among the arguments."""
 
     propagator: Propagator
     sources: Sequence[Source]
-    count: int
+    arrays: int
 
     def shardings(self, arrays: Sequence[Any]) -> list[Sharding]:
         """Those of all inputs. Numbers and plain arrays are replicated."""
-        given = [*arrays, *(source.constant for source in self.sources[self.count :])]
+        given = [*arrays, *(source.constant for source in self.sources[self.arrays :])]
         return [
             x.sharding if isinstance(x, ShardedTensor) else Sharding.replicated(meta.ndim)
             for x, meta in zip(given, self.propagator.rule.operands, strict=True)
@@ -223,7 +223,7 @@ def _answered(
     try:
         traced, arrays = trace(op, arguments, attributes), arrays_in(arguments, attributes)
         listed = [x if isinstance(x, list | tuple) else [x] for x in results]
-        constants = [source.constant for source in traced.sources[traced.count :]]
+        constants = [source.constant for source in traced.sources[traced.arrays :]]
         mesh = _mesh_of([*arrays, *constants, *(x for each in listed for x in each)])
         found = ask(name_of(op), traced, mesh, traced.shardings(arrays), *listed)
     except PhikitError as error:
@@ -246,22 +246,22 @@ def _mesh_of(arrays: Sequence[Any]) -> Mesh:
 
 
 def _forward(name: str, traced: Trace, mesh: Mesh, given: Any) -> Inferred:
-    return Inferred(name, traced.propagator.forward(mesh, given), traced.count)
+    return Inferred(name, traced.propagator.forward(mesh, given), traced.arrays)
 
 
 def _reverse(name: str, traced: Trace, mesh: Mesh, given: Any, outputs: Any) -> Inferred:
     wanted = _for_results(traced, outputs, "outputs")
-    return Inferred(name, traced.propagator.reverse(mesh, given, wanted), traced.count)
+    return Inferred(name, traced.propagator.reverse(mesh, given, wanted), traced.arrays)
 
 
 def _gradient(
     wrt: Any, name: str, traced: Trace, mesh: Mesh, given: Any, out_grads: Any
 ) -> InferredGrad:
     grads = _for_results(traced, out_grads, "out_grads")
-    if wrt is not None and max(wrt := as_integers(wrt, "wrt", least=0), default=0) >= traced.count:
-        raise RangeError(f"argument 'wrt' is {wrt}, expected numbers of the {traced.count} arrays")
-    answer = traced.propagator.gradient(mesh, given[: traced.count], grads, wrt)
-    return InferredGrad(name, answer, traced.count, [each is not None for each in grads])
+    if wrt is not None and max(wrt := as_integers(wrt, "wrt", least=0), default=0) >= traced.arrays:
+        raise RangeError(f"argument 'wrt' is {wrt}, expected numbers of the {traced.arrays} arrays")
+    answer = traced.propagator.gradient(mesh, given[: traced.arrays], grads, wrt)
+    return InferredGrad(name, answer, traced.arrays, [each is not None for each in grads])
 
 
 def _for_results(traced: Trace, tensors: Sequence[Any], argument: str) -> list[Sharding | None]:

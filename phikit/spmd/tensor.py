@@ -103,6 +103,9 @@ class ShardedTensor(MetaTensor):
             f"{self.spec}{partial})"
         )
 
+    def _repr_html_(self) -> str:
+        return pkgutil.resolve_name("phikit.planning.blocks:picture_of")(self)
+
 
 class ShardedArray(ShardedTensor):
     """A sharded tensor with data. Each device's shard is an ordinary array in memory of its own.

@@ -72,6 +72,7 @@ def replay_of(program: Program, operands: int) -> Replay | None:
             tables.append(table := np.frombuffer(packed, np.uint8))
             words += [int(kernel), *launch.grid[:2], table.ctypes.data, len(wires)]
             words += [word for wire in wires for word in wire]
+    assert addresses
     record = Record.of([*addresses, 0, len(tables), *words])
     record.held += tables
     return Replay(machine.load_function(f"{__name__}_code:queue"), record, scratch_bytes)

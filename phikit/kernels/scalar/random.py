@@ -97,7 +97,7 @@ def randint(position: Lanes, seed: Lanes, low: Lanes, span: Lanes, surplus: Lane
         return attempt + 1, *[where(state[1] < surplus, new, old) for new, old in pairs]
 
     def retried() -> Lanes:
-        start = seed[0].constant(1), first, rest
+        start: tuple[Lanes, ...] = seed[0].constant(1), first, rest
         return repeat_while(lambda *state: (state[-1] < surplus).any(), again, start)[1]
 
     first, rest = draw(0)
@@ -176,7 +176,7 @@ def _searched(rate: Lanes, u: Lanes) -> Lanes:
         return k + 1, where(is_open, k, count), term, where(term > 2.0**-64, rest - term, 0)
 
     first = exp(-rate)
-    start = rate[0].constant(1), rate.constant(0), first, u - first
+    start: tuple[Lanes, ...] = rate[0].constant(1), rate.constant(0), first, u - first
     return repeat_while(lambda *state: (state[-1] > 0).any(), step, start)[1]
 
 
