@@ -378,7 +378,7 @@ def patched(usual: Lanes, is_rare: Lanes, compute: Callable[[], Lanes]) -> Lanes
 _State = TypeVar("_State", bound=tuple[Lanes, ...])
 
 
-def repeat_while(
+def repeat_while[State: tuple[Lanes, ...]](
     condition: Callable[..., Lanes], step: Callable[..., _State], state: _State
 ) -> _State:
     """Replace `state` by `step(*state)` for as long as the one lane of `condition` holds."""

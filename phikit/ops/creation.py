@@ -50,7 +50,7 @@ _PLACE = """
 that part of the array is made."""
 
 
-def making(function: _Function) -> _Function:
+def making[Function: Callable[..., Any]](function: Function) -> Function:
     """Make a function public, with what all these ops have in common added to its docstring."""
     return publish(function, function.__name__, inspect.cleandoc(function.__doc__ or "") + _PLACE)
 

@@ -46,7 +46,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dispatch.by_name.offer
-def fuse(function: _Function) -> _Function:
+def fuse[Function: Callable[..., Any]](function: Function) -> Function:
     """Run a function of arrays as few kernels, most often one, with no temporaries between ops.
 
     The function may use operators, phikit's ops, views and other fused functions, and return an

@@ -22,7 +22,7 @@ _OWN = 0x404
 """NumPy's flags WRITEABLE and OWNDATA."""
 
 
-def in_place(function: _Function, *targets: str) -> _Function:
+def in_place[Function: Callable[..., Any]](function: Function, *targets: str) -> Function:
     """`function`, with its first results written over those of these arguments that are given.
 
     A target "xs[]" is a list of arrays.

@@ -49,7 +49,9 @@ def caller_of(
     return caller
 
 
-def published(function: _Function, name: str = "", summary: str = "") -> _Function:
+def published[Function: Callable[..., Any]](
+    function: Function, name: str = "", summary: str = ""
+) -> Function:
     """Make a function public, with what all these ops have in common added to its docstring."""
     function.__module__ = "phikit"  # For pickle, which would look here for what a factory made.
     summary = summary or inspect.cleandoc(function.__doc__ or "")

@@ -24,7 +24,7 @@ def define(name: str, operands: tuple[str, ...], infer: Callable[..., Any]) -> O
     return op
 
 
-def publish(function: _Function, name: str, doc: str) -> _Function:
+def publish[Function: Callable[..., Any]](function: Function, name: str, doc: str) -> Function:
     """Give a function made by a factory its own name, for `help`, tracebacks and pickle."""
     function.__name__ = function.__qualname__ = name
     function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
@@ -33,7 +33,7 @@ def publish(function: _Function, name: str, doc: str) -> _Function:
     return function
 
 
-def public(function: _Function) -> _Function:
+def public[Function: Callable[..., Any]](function: Function) -> Function:
     """Make a function known as an op: to `explain`, by its name, and as a method."""
     dispatch.functions[function.__name__] = function
     return function

@@ -47,7 +47,7 @@ def host() -> Processor:
     return Processor(llvm.get_process_triple(), name or llvm.get_host_cpu_name(), features)
 
 
-def keep_forever(thing: _Kept) -> _Kept:
+def keep_forever[Kept](thing: Kept) -> Kept:
     """Spare an object from being freed at exit, when other threads may still be using it."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return thing
