@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import machine, report
@@ -15,7 +16,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="draws the shapes and combinations")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--attempts", type=int, default=3, help="turns of each library on a case")
-    parser.add_argument("--libraries", nargs="+", help="phikit and all its peers unless given")
+    parser.add_argument("--libraries", nargs="+", help="by default all that are installed")
     parser.add_argument("--output", type=Path, default=Path(".benchmarks"))
     parser.add_argument("--match", default="", help="a regex that picks cases by name")
     options = parser.parse_args()
@@ -23,7 +24,9 @@ def main() -> int:
     folder = options.output / f"{options.suite}-{device}-seed-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
 
-    files = {name: folder / f"{name}.json" for name in options.libraries or suite.libraries[device]}
+    installed = [name for name in suite.libraries[device] if find_spec(name.partition(".")[0])]
+    print("Libraries:", *options.libraries or installed)
+    files = {name: folder / f"{name}.json" for name in options.libraries or installed}
     common = [str(Path(__file__).parent), "-q", "--disable-warnings"]
     common += [
         f"--{name}={getattr(options, name)}"

@@ -4,7 +4,7 @@ import functools
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from phikit.dtypes import DType, name_of
 from phikit.errors import ArgumentError, MissingKernelError
@@ -12,7 +12,6 @@ from phikit.errors import ArgumentError, MissingKernelError
 BACKENDS = ("cpu", "cuda")
 LAYOUTS = ("contiguous", "strided")
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _resolve = functools.cache(pkgutil.resolve_name)
 
@@ -81,7 +80,7 @@ class _Functions:
             raise AttributeError(f"phikit has no op '{name}'")
         return functions[name]
 
-    def offer(self, function: _Function) -> _Function:
+    def offer[Function: Callable[..., Any]](self, function: Function) -> Function:
         """Decorates a function that is no op, but that lower layers call."""
         setattr(self, function.__name__, function)
         return function

@@ -12,7 +12,7 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 
@@ -375,12 +375,9 @@ def patched(usual: Lanes, is_rare: Lanes, compute: Callable[[], Lanes]) -> Lanes
     return usual.with_value(merged)
 
 
-_State = TypeVar("_State", bound=tuple[Lanes, ...])
-
-
 def repeat_while[State: tuple[Lanes, ...]](
-    condition: Callable[..., Lanes], step: Callable[..., _State], state: _State
-) -> _State:
+    condition: Callable[..., Lanes], step: Callable[..., State], state: State
+) -> State:
     """Replace `state` by `step(*state)` for as long as the one lane of `condition` holds."""
     builder = state[0].builder
     entry = builder.block

@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +41,6 @@ __all__ = [
     "zeros_like",
 ]
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PLACE = """
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,8 +41,6 @@ from phikit.trace.recorder import Recorder, Source, recorder_among
 from phikit.trace.scope import current_recorder, recording
 from phikit.trace.sizing import SizingRecorder
 from phikit.trace.watch import Watch, is_constant
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dispatch.by_name.offer

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from phikit.errors import OutputError, PhikitError, raised_by
 from phikit.meta import MetaTensor
 from phikit.ops.call import observer
 from phikit.ops.rows import copier, written_to
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _OWN = 0x404
 """NumPy's flags WRITEABLE and OWNDATA."""

@@ -3,14 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from phikit.meta import Inference
 from phikit.meta.pointwise import Rule
 from phikit.ops.call import Caller
 from phikit.ops.registry import define, publish
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _OPERANDS = """
 

@@ -3,15 +3,13 @@
 import functools
 import pkgutil
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from phikit import dispatch
 from phikit.dispatch import Kernel, Key, Op
 from phikit.dtypes import as_dtypes
 from phikit.errors import ArgumentError, raised_by
 from phikit.meta.elementwise import infer_copy
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def define(name: str, operands: tuple[str, ...], infer: Callable[..., Any]) -> Op:

@@ -7,13 +7,11 @@ import itertools
 import os
 import pkgutil
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from phikit.kernels.cache import cached, compile_lock
-
-_Kept = TypeVar("_Kept")
 
 
 class Processor(NamedTuple):

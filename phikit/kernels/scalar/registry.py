@@ -1,11 +1,9 @@
 """The scalar functions by name."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from phikit.kernels.lanes import Lanes
-
-_Function = TypeVar("_Function", bound=Callable[..., Lanes])
 
 
 class Scalar(NamedTuple):
@@ -17,9 +15,9 @@ class Scalar(NamedTuple):
 FUNCTIONS: dict[str, Scalar] = {}
 
 
-def scalar(
+def scalar[Function: Callable[..., Lanes]](
     cost: int = 1, *, complex_factor: int = 1, aliases: Sequence[str] = ()
-) -> Callable[[_Function], _Function]:
+) -> Callable[[Function], Function]:
     """Make a function the arithmetic of the op of its name, less any trailing underscore.
 
     Args:
@@ -28,7 +26,7 @@ def scalar(
         aliases: Other ops with the same arithmetic.
     """
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         for name in (function.__name__.rstrip("_"), *aliases):
             FUNCTIONS[name] = Scalar(function, cost, complex_factor)
         return function

@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from phikit import dispatch
 from phikit.errors import ShardingError
@@ -13,18 +13,16 @@ from phikit.spmd.factors import Factors
 from phikit.spmd.facts import Rule
 from phikit.trace.graph import LibraryCall, Node
 
-_Function = TypeVar("_Function", bound=Callable[..., Factors])
-
 LOOP = "<loop>"
 """Stands for all pointwise ops and reductions."""
 
 _declared: dict[str, Callable[..., Factors]] = {}
 
 
-def rule(*ops: str) -> Callable[[_Function], _Function]:
+def rule[Function: Callable[..., Factors]](*ops: str) -> Callable[[Function], Function]:
     """Decorates a function from a library op's operands and checked attributes to its `Factors`."""
 
-    def declare(function: _Function) -> _Function:
+    def declare(function: Function) -> Function:
         _declared.update(dict.fromkeys(ops, function))
         return function
 
