@@ -39,7 +39,7 @@ def judged(lines, options):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("file", type=argparse.FileType())
+    parser.add_argument("file", type=Path)
     parser.add_argument("--family", nargs="+", help="only these")
     parser.add_argument("--verbose", action="store_true", help="list invalid and costlier calls")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8))
@@ -50,7 +50,7 @@ def main(arguments=None):
     )
     options = parser.parse_args(arguments)
     counts = collections.defaultdict(collections.Counter)
-    with options.file as lines:
+    with options.file.open(encoding="utf-8") as lines:
         for (number, record), verdict in judged(lines, options):
             counts[record["family"]].update(["calls", verdict.status, verdict.comparison])
             is_failure = verdict.status not in ("sound", "invalid")

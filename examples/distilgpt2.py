@@ -73,7 +73,7 @@ def load(folder: Path, mesh: pk.Mesh, *, is_meta: bool = False) -> tuple[dict[st
             name, stored = key.removeprefix("transformer."), file.get_slice(key)
             if name.endswith(".attn.bias"):  # A causal mask, and no weight.
                 continue
-            shape, spec = stored.get_shape(), SPECS.get(".".join(name.split(".")[-2:]))
+            shape, spec = stored.get_shape(), spec_of(name)
             if is_meta:
                 weights[name] = pk.shard(pk.MetaTensor(shape, "float32"), mesh, spec)
                 continue
@@ -81,6 +81,10 @@ def load(folder: Path, mesh: pk.Mesh, *, is_meta: bool = False) -> tuple[dict[st
                 stored = by_head(file.get_tensor(key), config.n_head)
             weights[name] = pk.spmd.from_blocks(stored.__getitem__, shape, mesh, spec)
     return weights, config
+
+
+def spec_of(name: str) -> Any:
+    return SPECS.get(".".join(name.split(".")[-2:]))
 
 
 def by_head(weight: np.ndarray, heads: int) -> np.ndarray:

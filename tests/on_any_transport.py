@@ -56,6 +56,18 @@ def some_pairs(world):
         check_pairs(world.grid, shape, pairs, total=world.total)
 
 
+@check
+def ops_and_random_arrays(world):
+    whole = np.arange(35, dtype=np.float32).reshape(7, 5)
+    x = pk.shard(whole, world.grid, (world.grid.names, None))
+    assert_holds((x.T @ x + x.sum(0)).T, (whole.T @ whole + whole.sum(0)).T)
+    # Ranks that were seeded apart still make one array.
+    pk.seed(world.line.devices[0])
+    drawn = pk.uniform((7, 5), device=pk.spmd.Layout(world.line, ("a", None)))
+    pk.seed(0)
+    assert_holds(drawn, pk.uniform((7, 5)))
+
+
 @exhaustive
 def every_pair(world):
     for shape in [(12, 6), (7, 6000), (5, 1), (0, 2)]:

@@ -10,6 +10,7 @@ from typing import Any
 import phikit as pk
 from phikit import dispatch
 from phikit.dtypes import NAMES, as_dtype, kind_of
+from phikit.spmd import rules
 from tests.examples import EXAMPLES, Call, calls_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "op-table.md"
@@ -86,8 +87,13 @@ def _dtypes(op: str) -> str:
     return ", ".join(words)
 
 
-def _rule(op: str) -> str:
-    return "blocks" if op in MAKERS else "composed"
+def _rule(op: str, kind: str) -> str:
+    if op in MAKERS:
+        return "blocks"
+    if kind in ("fused", "view"):
+        return "composed"
+    function = rules.declared()[op if kind == "library" else rules.LOOP]
+    return f"`{function.__module__.rpartition('.')[2]}.{function.__name__}`"
 
 
 def _row(op: str) -> list[str]:
@@ -95,12 +101,12 @@ def _row(op: str) -> list[str]:
         return [FILES[op], "library", "cpu", "", ""]
     kernels = [each for each in pk.list_kernels(op) if not each.is_custom]
     if not kernels:
-        return [_dtypes(op), "fused", ", ".join(dispatch.BACKENDS), "strided", _rule(op)]
+        return [_dtypes(op), "fused", ", ".join(dispatch.BACKENDS), "strided", _rule(op, "fused")]
     kind = {"NumPy": "library"}.get(kernels[0].name, kernels[0].name)
     _, backends, layouts = (
         ", ".join(sorted({*x})) for x in zip(*(k.key for k in kernels), strict=True)
     )
-    return [_dtypes(op), kind, backends, layouts, _rule(op)]
+    return [_dtypes(op), kind, backends, layouts, _rule(op, kind)]
 
 
 def page() -> str:
