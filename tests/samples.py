@@ -62,8 +62,17 @@ def run(target, op, *arguments, **options):
     if target.name == "cpu":  # There a repeated call is replayed by other code, and costs little.
         again = target.get(getattr(pk, op)(*placed, **options))
         assert (again.dtype, again.strides) == (result.dtype, result.strides)
-        assert again.tobytes() == result.tobytes()
+        assert _bits_of(again) == _bits_of(result)
     return result
+
+
+def _bits_of(x):
+    """With one NaN for all. Which NaN comes out can depend on the address of the result."""
+    parts = np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x.copy()
+    with np.errstate(invalid="ignore"):
+        is_nan = parts != parts
+    parts[is_nan] = 0
+    return is_nan.tobytes() + parts.tobytes()
 
 
 def complex_of(real, imag, dtype):
