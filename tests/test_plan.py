@@ -100,7 +100,7 @@ def test_the_backward_pass_is_the_textbooks():
 def texts_in(html):
     root = ElementTree.fromstring(html)
     assert {each.tag.rpartition("}")[2] for each in root.iter()}.isdisjoint(["script", "img"])
-    return [text for text in root.itertext()]
+    return [*root.itertext()]
 
 
 def test_names_stay_text_in_pictures():

@@ -12,6 +12,7 @@ import torch
 import phikit as pk
 from phikit.errors import ArgumentError, OutputError, ShapeError, ShardingError, TraceError
 from phikit.spmd import Layout, ShardedTensor, events
+from phikit.spmd.local import Program
 from tests.meshes import assert_holds, traffic_of
 
 MESH, PAIR = pk.Mesh(dp=2, mp=3), pk.Mesh(a=2)
@@ -48,7 +49,8 @@ def test_plain_arrays_and_numbers_are_replicated(x, summed):
 def test_a_repeated_call_is_traced_once_and_sees_what_changed(x, monkeypatch):
     bias, settings = pk.shard(WHOLE, PAIR, COLUMNS), types.SimpleNamespace(offset=0.0)
     stepped = pk.fuse(lambda x, step: x + step + x.T)
-    assert_holds(stepped(x, 1.0), WHOLE + 1 + WHOLE.T)
+    for _ in range(2):
+        assert_holds(stepped(x, 1.0), WHOLE + 1 + WHOLE.T)
     with monkeypatch.context() as patch:
         patch.delattr("phikit.spmd.calls._planned")
         assert_holds(stepped(x, 2.0), WHOLE + 2 + WHOLE.T)
@@ -66,6 +68,33 @@ def test_a_repeated_call_is_traced_once_and_sees_what_changed(x, monkeypatch):
         settings.offset += 1
         assert_holds(by_axis(x, axis), WHOLE.sum(axis))
         assert_holds(by_object(x, settings), WHOLE + settings.offset)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected", "is_plain"),
+    [
+        (lambda x: x + 1.0, WHOLE + 1, True),
+        (lambda x: x.sum(0), WHOLE.sum(0), True),
+        (lambda x: x @ WHOLE, WHOLE @ WHOLE, True),
+        (lambda x: x.reshape(-1, 2, 3), WHOLE.reshape(6, 2, 3), True),
+        (lambda x: pk.concat([x, x], 1), np.hstack([WHOLE, WHOLE]), True),
+        (lambda x: x.split(2, 1)[1], WHOLE[:, 3:], True),
+        (lambda x: x.reshape(6, 2, 3), WHOLE.reshape(6, 2, 3), False),
+        (lambda x: x.reshape(2, -1), WHOLE.reshape(2, 18), False),
+        (lambda x: x.mean(0), WHOLE.mean(0), False),
+        (pk.triu, np.triu(WHOLE), False),
+        (pk.fuse(lambda x: x + x.shape[0]), WHOLE + 6, False),
+    ],
+)
+def test_a_repeated_call_goes_straight_to_the_shards_only_if_that_is_the_same(
+    x, monkeypatch, function, expected, is_plain
+):
+    for _ in range(3):
+        assert_holds(function(x), expected)
+    runs, run = [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda *given: runs.append(1) or run(*given))
+    assert_holds(function(x), expected)
+    assert (not runs) == is_plain
 
 
 def test_arrays_in_containers_and_closures(x):
@@ -211,8 +240,8 @@ def test_the_whole_is_never_made():
 def test_each_random_call_draws_anew(x):
     first, second = (pk.dropout(x + 1.0, 0.5).gather() for _ in range(2))
     assert not np.array_equal(first, second)
-    replicas = pk.dropout(pk.shard(WHOLE, PAIR), 0.5).shards
-    assert np.array_equal(*replicas)
+    for _ in range(3):
+        assert np.array_equal(*pk.dropout(pk.shard(WHOLE, PAIR), 0.5).shards)
 
 
 def test_bad_layouts(x):

@@ -54,7 +54,8 @@ def test_values_and_traffic(op, pytestconfig):
         real = call._replace(arguments=arguments, options=options)
         results, steps, received = traffic_of(MESH, lambda real=real: run(op, real))
         assert all(type(x) is ShardedArray for x in results)
-        assert_agree([x.gather() for x in results], run(op, call))
+        for again in (results, run(op, real), run(op, real)):  # The third may take a shortcut.
+            assert_agree([x.gather() for x in again], run(op, call))
 
         arguments, options = call.with_arrays(scattered(seed, described))
         imagined = call._replace(arguments=arguments, options=options)

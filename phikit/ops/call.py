@@ -83,7 +83,10 @@ class Replaying(Interceptable, ABC):
         try:
             if replay := self.replays.get(fingerprint):
                 return replay[0](arguments[: replay[1]])
-            if arguments and type(arguments[0]) is MetaTensor and self.is_pure:
+            if self.kept and (first := interceptor_among(arguments[:1])) is not None:
+                if not observer.get():
+                    return first.intercept(self, arguments)
+            elif arguments and type(arguments[0]) is MetaTensor and self.is_pure:
                 return self._without_data(arguments)
             return self.interpret(fingerprint, arguments)
         except PhikitError as error:

@@ -50,6 +50,8 @@ class ViewCaller(Interceptable):
         dispatch.on_change.append(self._plans.clear)
 
     def run(self, x: Any, *others: Any) -> Any:
+        if self.kept and hasattr(type(x), "intercept"):
+            return self._run_afresh(None, x, others)
         try:
             key: Any = type(x), x.shape, x.dtype, self._spell(others)
             plan = self._plans.get(key)
@@ -60,13 +62,18 @@ class ViewCaller(Interceptable):
             key = plan = None
         if plan is not None:
             return plan(x)
+        return self._run_afresh(key, x, others)
+
+    def _run_afresh(self, key: Any, x: Any, others: tuple[Any, ...]) -> Any:
         try:
-            return self._run_afresh(key, x, others)
+            if hasattr(type(x), "intercept"):
+                return x.intercept(self, (x, *others))
+            return self._interpret(key, x, others)
         except PhikitError as error:
             error.op = self.op.name
             raise
 
-    def _run_afresh(self, key: Any, x: Any, others: tuple[Any, ...]) -> Any:
+    def _interpret(self, key: Any, x: Any, others: tuple[Any, ...]) -> Any:
         count = len(self.op.operands)
         operands, attributes = (x, *others[: count - 1]), others[count - 1 :]
         if type(x) is MetaTensor and count == 1:

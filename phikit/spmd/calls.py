@@ -12,10 +12,12 @@ from phikit.dtypes import NUMBERS
 from phikit.errors import ArgumentError, ShardingError
 from phikit.spmd import events
 from phikit.spmd.execution import Execution, Input
+from phikit.spmd.mesh import Mesh
 from phikit.spmd.propagation import Propagator
+from phikit.spmd.sharding import Sharding
 from phikit.spmd.tensor import ShardedArray, ShardedTensor, check_allowed, on_mesh
 from phikit.trace.containers import frozen, is_array, taken_apart, with_arrays_as
-from phikit.trace.interception import Interceptable
+from phikit.trace.interception import Interceptable, interceptor_among
 from phikit.trace.recorder import Recorder
 from phikit.trace.scope import current_recorder, recording
 from phikit.trace.watch import is_constant
@@ -24,12 +26,18 @@ MAX_EXECUTIONS = 1024
 """For one op or function."""
 
 
+_Shortcut = Callable[[Sequence[Any]], Any]
+_ALONE = Mesh(alone=1)
+
+
 class _Kept:
     def __init__(self, caller: Interceptable) -> None:
         self.count, self.version = caller.operand_count, dispatch.version
         self.pinned: frozenset[int] = frozenset()
         """The operands that are numbers whose value, and not only type, a trace has needed."""
         self.executions: dict[Any, Execution] = {}
+        self.shortcuts: dict[Any, _Shortcut | None] = {}
+        """For the calls that have been repeated."""
 
 
 def intercept(first: ShardedTensor, caller: Interceptable, arguments: Sequence[Any]) -> Any:
@@ -43,9 +51,14 @@ def intercept(first: ShardedTensor, caller: Interceptable, arguments: Sequence[A
         return _into_out(first, caller, arguments, kept.count)
     values = [*arguments]
     key = _key_of(arguments, kept, values)
+    if (shortcut := kept.shortcuts.get(key)) and not events.listeners.get():
+        return shortcut(arguments)
     execution = kept.executions.get(key)
-    if execution is None:
-        execution, pinned = _planned(first, caller, arguments, values)
+    if execution is not None:
+        if execution.has_data and key not in kept.shortcuts:
+            kept.shortcuts[key] = _shortcut(first.mesh, caller, arguments, execution)
+    else:
+        execution, pinned = _planned(first.mesh, caller, arguments, values)
         if not pinned <= kept.pinned:
             # In place of `kept`, which other threads may be making keys for.
             caller.kept = _Kept(caller)
@@ -53,6 +66,7 @@ def intercept(first: ShardedTensor, caller: Interceptable, arguments: Sequence[A
         elif not caller.is_blind and _is_settled(arguments[: kept.count]):
             if len(kept.executions) >= MAX_EXECUTIONS:
                 kept.executions.clear()
+                kept.shortcuts.clear()
             kept.executions[key] = execution
     return execution(values)
 
@@ -66,13 +80,20 @@ def _key_of(arguments: Sequence[Any], kept: _Kept, values: list[Any]) -> tuple[A
             key.append((kind, x._shape, x._dtype, x.mesh, x.sharding))
         elif kind in NUMBERS:
             key.append(frozen(x) if position in kept.pinned else kind)
+        elif x is None or kind is list or kind is tuple:
+            key.append(x if x is None else _described(x, values))
         else:
-            key.append(x if x is None else _described(x, [] if is_array(x) else values))
-    return (*key, *map(frozen, arguments[len(key) :]))
+            key.append(_described(x, [] if is_array(x) else values))
+    for x in arguments[len(key) :]:
+        key.append(x if x is None else frozen(x))
+    return tuple(key)
 
 
 def _described(x: Any, found: list[Any]) -> Any:
     kind = type(x)
+    if kind is ShardedArray or kind is ShardedTensor:
+        found.append(x)
+        return kind, x._shape, x._dtype, x.mesh, x.sharding
     if kind is tuple or kind is list:
         return kind, *[_described(each, found) for each in x]
     if kind is dict:
@@ -80,8 +101,6 @@ def _described(x: Any, found: list[Any]) -> Any:
     if not _is_operand(x):
         return frozen(x) if is_constant(x) else _Unsettled
     found.append(x)
-    if isinstance(x, ShardedTensor):
-        return kind, x._shape, x._dtype, x.mesh, x.sharding
     meta = meta_of(x, "operand")
     return kind, meta.shape, meta.dtype
 
@@ -108,7 +127,7 @@ def _with_operands_as(
 
 
 def _planned(
-    first: ShardedTensor, caller: Interceptable, arguments: Sequence[Any], values: Sequence[Any]
+    mesh: Mesh, caller: Interceptable, arguments: Sequence[Any], values: Sequence[Any]
 ) -> tuple[Execution, frozenset[int]]:
     recorder, inside = Recorder(), iter(range(len(arguments), len(values)))
     names: dict[int | None, str] = {}
@@ -135,8 +154,50 @@ def _planned(
         # What is computed is a number, and computing it may draw a seed.
         is_computed = source.position is None and source.compute
         inputs.append(Input(name, source, meta if is_computed else source.value_in(values), meta))
-    execution = Execution(caller.name, propagator, first.mesh, inputs, rebuild, caller.gives_views)
+    execution = Execution(caller.name, propagator, mesh, inputs, rebuild, caller.gives_views)
     return execution, recorder.pinned
+
+
+def _shortcut(
+    mesh: Mesh, caller: Interceptable, arguments: Sequence[Any], execution: Execution
+) -> _Shortcut | None:
+    """The call itself on each device's shards, if tracing shows that to be what the rule does."""
+    places = [at for at, x in enumerate(arguments) if interceptor_among([x]) is not None]
+    if not all(type(arguments[at]) is ShardedArray or _is_listed(arguments[at]) for at in places):
+        return None
+
+    def on_device(given: Sequence[Any], index: int) -> list[Any]:
+        local = [*given]
+        for at in places:
+            x = given[at]
+            local[at] = [each.shards[index] for each in x] if type(x) is list else x.shards[index]
+        return local
+
+    def alone(shard: Any) -> ShardedTensor:
+        x = meta_of(shard, "shard")
+        return ShardedTensor(x.shape, x.dtype, _ALONE, Sharding.replicated(x.ndim))
+
+    indices, proved = range(len(mesh.devices)), []
+    for index in indices:
+        if (work := execution.work_of(index)) is None:
+            return None
+        local = on_device(arguments, index)
+        for at in places:
+            local[at] = with_arrays_as(alone, local[at])
+        values = [*local]
+        if (case := (_key_of(local, caller.kept, values), work)) not in proved:
+            try:
+                plain, pinned = _planned(_ALONE, caller, local, values)
+            except Exception:  # The attributes, or a user's function, may suit only the whole.
+                return None
+            if plain.work_of(0) != work or not pinned <= caller.kept.pinned:
+                return None
+            proved.append(case)
+    return lambda given: execution.assembled([caller.run(*on_device(given, i)) for i in indices])
+
+
+def _is_listed(x: Any) -> bool:
+    return type(x) is list and all(type(each) is ShardedArray for each in x)
 
 
 def _into_out(

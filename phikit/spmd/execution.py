@@ -16,7 +16,7 @@ from phikit.spmd.mesh import Mesh
 from phikit.spmd.propagation import Propagator
 from phikit.spmd.sharding import Sharding
 from phikit.spmd.tensor import ShardedArray, ShardedTensor, check_allowed, on_mesh
-from phikit.trace.containers import Rebuild
+from phikit.trace.containers import Rebuild, frozen, taken_apart
 from phikit.trace.graph import INPUT
 from phikit.trace.recorder import Source
 
@@ -45,19 +45,36 @@ class Execution:
         gives_views: bool,
     ) -> None:
         self._name, self._mesh, self._rebuild = name, mesh, rebuild or operator.itemgetter(0)
-        self._gives_views = gives_views
+        self._gives_views, self._is_packed = gives_views, rebuild is not None
         self._names, self._sources = [x.name for x in inputs], [x.source for x in inputs]
         self._given = [_described(each, mesh) for each in inputs]
-        self._has_data = not any(_lacks_data(each) for each in inputs)
+        self.has_data = not any(_lacks_data(each) for each in inputs)
         self._answer = propagator.forward(mesh, [x.sharding for x in self._given])
         self._layouts = [(x.shape, x.dtype, mesh, x.sharding) for x in self._answer.outputs]
         self._is_sized = all(x.size is not None for x in self._answer.outputs)
         self._readers = [*map(self._reader, inputs, self._given, self._answer.needed)]
 
+    def work_of(self, index: int) -> Any:
+        """What one of this process's devices does. None if data moves, or seeds are drawn."""
+        is_in_place = tuple(x.sharding for x in self._given) == self._answer.needed
+        if not (is_in_place and self._is_sized) or any(map(_is_opaque, self._sources)):
+            return None
+        work = self._program.work_of(index)
+        sources = [(x.position, frozen(x.constant), x.number_dtype) for x in self._sources]
+        return work and (work, sources)
+
+    def assembled(self, returned: Sequence[Any]) -> Any:
+        """The call's result, from what the op has returned on each device."""
+        if not self._is_packed:
+            return ShardedArray(*self._layouts[0], [*map(buffers.as_shard, returned)])
+        shards = zip(*[taken_apart(each)[0] for each in returned], strict=True)
+        pairs = zip(self._layouts, shards, strict=True)
+        return self._rebuild([ShardedArray(*x, [*map(buffers.as_shard, y)]) for x, y in pairs])
+
     def __call__(self, values: Sequence[Any]) -> Any:
         if events.is_strict.get() and self._answer_bytes:
             self._refuse()
-        if events.listeners.get() or not self._has_data:
+        if events.listeners.get() or not self.has_data:
             return self._rebuild(self._observed(values))
         return self._rebuild(self._computed([read(values) for read in self._readers]))
 
@@ -93,7 +110,7 @@ class Execution:
     def _observed(self, values: Sequence[Any]) -> list[Any]:
         """The call with its events, which are the same with data and without."""
         answer, name = self._answer, self._name
-        if self._has_data:
+        if self.has_data:
             given = [*map(Source.operand_in, self._sources, [values] * len(self._names))]
             pairs = [*map(self._prepared, given, answer.needed, self._names)]
             inputs = [x for x, _ in pairs]
@@ -144,6 +161,11 @@ class Execution:
             for index, at in enumerate(() if self._gives_views else outputs)
             if nodes[at].op == INPUT or at in outputs[:index]
         ]
+
+
+def _is_opaque(source: Source) -> bool:
+    """Whether it is neither an argument nor a fixed number."""
+    return source.position is None and (bool(source.compute) or source.number_dtype is None)
 
 
 def _lacks_data(given: Input) -> bool:

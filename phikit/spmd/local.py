@@ -174,6 +174,7 @@ class _Stage(NamedTuple):
     run: Runner | None
     constants: Sequence[Any]
     made: Sequence[int]
+    graph: Graph
 
 
 class Program:
@@ -215,6 +216,13 @@ class Program:
                 for values, shard in zip(held, x.shards, strict=True):
                     values[position] = shard
         return [[values[each] for values in held] for each in self._graph.outputs]
+
+    def work_of(self, index: int) -> Any:
+        """Equal for devices that do just the same. None if one does more than run one graph."""
+        stage, *later = self._stages[index]
+        if later or stage.filled or stage.constants or self._pending or self._constants:
+            return None
+        return stage.taken, stage.graph, stage.made, self._graph.outputs
 
     def runner_for(self, graph: Graph) -> Runner:
         """The function that a device's graph is."""
@@ -317,7 +325,8 @@ class Program:
         graph = recorder.graph_of([*map(tracer_of, made)])
         taken = [source.position for source in recorder.sources]
         constants = [x.operand_in(()) for x in recorder.sources if x.position is None]
-        return _Stage(taken, filled, self._runner(graph) if made else None, constants, made)  # type: ignore[arg-type]
+        run = self._runner(graph) if made else None
+        return _Stage(taken, filled, run, constants, made, graph)  # type: ignore[arg-type]
 
 
 def _views(graph: Graph, *operands: Any) -> list[Any]:
