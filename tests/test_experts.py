@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import phikit as pk
+from phikit.dtypes import as_dtype
 from phikit.errors import BoundsError, DTypeError, RangeError, ShapeError
 from tests.samples import random_values
 
@@ -23,6 +24,17 @@ def test_a_row_of_no_weight_adds_nothing():
     x[0] = np.nan
     result = pk.moe_combine(x, np.float32([[0, 2]] * 6), [[0, 1]] * 6)
     np.testing.assert_array_equal(result, [2 * X[1]] * 6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("order", "CF")
+def test_combining_many_wide_rows(dtype, order):
+    rng = np.random.default_rng(0)
+    x = np.asarray(rng.integers(-5, 6, (30, 37)).astype(as_dtype(dtype)), order=order)
+    weights, index = rng.integers(0, 4, (3, 50)).T, rng.integers(1, 30, (50, 3))[::-1]
+    expected = (x.astype(float)[index] * weights[..., None]).sum(1).astype(x.dtype)
+    x[0], index[weights == 0] = np.nan, 0
+    np.testing.assert_array_equal(pk.moe_combine(x, weights, index), expected, strict=True)
 
 
 def test_more_experts_than_a_byte_counts():

@@ -57,7 +57,8 @@ class Replaying(Interceptable, ABC):
     """
 
     patience = 1
-    """How many repeats that takes. It loads LLVM, which a library op has no other need of."""
+    """How many repeats that takes. The first time it loads LLVM, which a library op has no other
+    need of."""
     is_pure = True
     """Whether the shape and dtype of the result follow from the arguments alone."""
 
@@ -122,7 +123,8 @@ class Replaying(Interceptable, ABC):
             self._seen.add(id(plan))
             return False
         self._repeats += 1
-        if self._repeats >= self.patience and isinstance(self.run, functools.partial):
+        is_due = self._repeats >= self.patience or shortcuts.cache_info().currsize
+        if is_due and isinstance(self.run, functools.partial):
             self.run = shortcuts().entry_point(self._call, self.pinned, (current_flags, observer))
         return True
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from phikit.dispatch import by_name
+from phikit.kernels.cpu import walks
 from phikit.kernels.library.bounds import within
 
 
@@ -60,6 +61,11 @@ def moe_combine(
     if rows is not None:
         own = (index - start).clip(0, len(x) - 1)
         index, combine_weights = own, xp.where(own + start == index, combine_weights, 0)
+    if walks.serves(xp, x) and index.size:
+        totals = np.empty((len(index), x.shape[1]), combine_weights.dtype)
+        lanes = (each[..., None] for each in (totals, index, combine_weights))
+        walks.walk("weighted_rows", x.dtype, (*lanes, x[...]))
+        return totals  # The caller rounds them.
     return _weighted_sum(x.take(index, axis=0), combine_weights)
 
 
