@@ -60,10 +60,10 @@ def roi_align(make: Maker) -> Workload:
     corners = np.sort(make.rng.uniform(0, side, (samples * each, 2, 2)), axis=1)
 
     def by_sampling(x, boxes, boxes_num):
-        steps = (torch.arange(bins * ratio, device=x.device) + 0.5) / (bins * ratio)
         wide = torch.promote_types(x.dtype, torch.float32)
+        steps = (torch.arange(bins * ratio, dtype=wide, device=x.device) + 0.5) / (bins * ratio)
         low, high = (boxes.to(wide)[..., None] * (2 / side) - 1).split(2, dim=1)
-        across, down = (low + (high - low) * steps.to(wide)).unbind(1)
+        across, down = (low + (high - low) * steps).unbind(1)
         grid = torch.stack(torch.broadcast_tensors(across[:, None], down[..., None]), -1)
         grid = grid.reshape(samples, -1, bins * ratio, 2)
         sampled = functional.grid_sample(x.to(wide), grid, "bilinear", "border", False)
