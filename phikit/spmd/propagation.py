@@ -46,9 +46,11 @@ class Propagator:
     ) -> "Answer":
         """Inputs that give the wanted outputs, or the nearest. None leaves an output open."""
         answers = []
-        for own in dict.fromkeys([self._preferred, self]):
+        for own in dict.fromkeys([self._preferred, self, self._decomposed or self]):
             needed = choice.reverse(own.rule, mesh, own._with_constants(given), wanted).inputs
             answers.append(self.forward(mesh, needed[: len(given)]))
+        # Another way to run the op wins only if it comes nearer without communicating inside.
+        answers[1:] = [each for each in answers[1:] if not each.reductions]
         found = min(answers, key=lambda x: sum(map(operator.ne, x.choice.outputs, wanted)))
         own = found.propagator
         return Answer(own, own.rule, mesh, own._with_constants(given), found.choice)
