@@ -172,13 +172,10 @@ class Case(proof.Case):
                     [x for i in wrt for x in inputs[i]],
                 )
             )
+            terms = [x for x in answer.inputs[count:] if x.partial]
             for i, truth in zip(wrt, expected, strict=True):
                 shards = [next(got) for _ in mesh.devices]
                 for each in proof.joined(shards, truth.shape, mesh, answer.outputs[i].sharding):
-                    pair = (each, truth)
-                    if truth.dtype == np.float64 and any(g.dtype == np.float32 for g in grads):
-                        # The terms of a pending float32 gradient were rounded as such.
-                        pair = [x.astype(np.float32) for x in pair]
-                    proof.compare(f"gradient {i}", *pair, [*shards, *grads])
+                    proof.compare(f"gradient {i}", each, truth, [*shards, *grads], terms)
         except (ValueError, RuntimeError, IndexError) as error:
             raise self.refuted(answer, error) from error

@@ -179,6 +179,18 @@ def test_events(x):
     assert called.inputs[1] is columns and called.outputs[0] is y
 
 
+@pytest.mark.parametrize("op", ["rms_norm", "layer_norm"])
+def test_narrow_floats_cross_a_reduction_in_float32(op):
+    # Their squares overflow float16.
+    whole = (1000 * np.random.default_rng(0).standard_normal((2, 601))).astype(np.float16)
+    expected = getattr(torch.nn.functional, op)(torch.from_numpy(whole).double(), (601,))
+    x = pk.shard(whole, PAIR, COLUMNS)
+    result, steps, received = traffic_of(PAIR, lambda: getattr(pk, op)(x, 601))
+    assert result.spec == COLUMNS and received == sum(step.bytes for step in steps)
+    assert received == pk.spmd.infer(op, x, 601).bytes
+    np.testing.assert_allclose(result.gather(), expected, rtol=2**-10, atol=2**-20)
+
+
 def test_tensors_stay_tensors():
     tensor = torch.from_numpy(WHOLE)
     x = pk.shard(tensor, PAIR, COLUMNS)

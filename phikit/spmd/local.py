@@ -14,7 +14,7 @@ from phikit.meta.tensor import Inference, MetaTensor, Number, Shape
 from phikit.spmd import buffers, choice
 from phikit.spmd.collectives import identity_of
 from phikit.spmd.facts import Factor, Splits, Term, axes_of, dims_of, resolved
-from phikit.spmd.merging import Step, inputs_of
+from phikit.spmd.merging import Step, held_dtype, inputs_of
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.propagation import Answer, traced_results
 from phikit.spmd.sharding import Sharding, bounds
@@ -189,7 +189,7 @@ class Program:
         self._inputs = inputs_of(self._graph)
         self._runner = functools.cache(self.runner_for)
         inner = choice.inner_shardings(answer.rule, answer.choice.splits)
-        self._pending = {each.position: sharding for each, sharding in inner}
+        self._pending = {each.position: (each.tensor, sharding) for each, sharding in inner}
         self._levels = self._leveled()
         self._stages = [self._stages_of(device) for device in answer.mesh.devices]
 
@@ -208,9 +208,9 @@ class Program:
             for values, stages in zip(held, self._stages, strict=True):
                 self._run(stages[level], values)
             for position in reduced:
-                node, sharding = nodes[position], self._pending[position]
+                node, (meta, sharding) = nodes[position], self._pending[position]
                 shards = [values[position] for values in held]
-                x = ShardedArray(node.shape, node.dtype, answer.mesh, sharding, shards)
+                x = ShardedArray(meta.shape, meta.dtype, answer.mesh, sharding, shards)
                 target = resolved(sharding)
                 x = reduce(x, target) if reduce else x.resharded(target, self.name, node.op)
                 for values, shard in zip(held, x.shards, strict=True):
@@ -226,7 +226,8 @@ class Program:
 
     def runner_for(self, graph: Graph) -> Runner:
         """The function that a device's graph is."""
-        if self._may_view and all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
+        is_alone = self._may_view and not self._pending
+        if is_alone and all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
             return functools.partial(_views, graph)
         return by_name.graph_runner(graph, self.name)
 
@@ -304,6 +305,10 @@ class Program:
                 )
             return tracers[position]
 
+        def as_held(position: int) -> Any:
+            x, dtype = tracer_of(position), held_dtype(self._graph, position)
+            return x if x.dtype == dtype else x.astype(dtype)
+
         # All arrays go in, read or not, as they say on which device the results belong.
         for position in self._inputs:
             tracer_of(position)
@@ -321,8 +326,9 @@ class Program:
                         shard.shape(index), nodes[position].dtype
                     )
                     if fills is not None:
-                        filled[position] = _Filled(meta.shape, meta.dtype, fills[index])
-        graph = recorder.graph_of([*map(tracer_of, made)])
+                        dtype = held_dtype(self._graph, position)
+                        filled[position] = _Filled(meta.shape, dtype, fills[index])
+            graph = recorder.graph_of([*map(as_held, made)])
         taken = [source.position for source in recorder.sources]
         constants = [x.operand_in(()) for x in recorder.sources if x.position is None]
         run = self._runner(graph) if made else None

@@ -5,11 +5,12 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from phikit.dtypes import FLOAT32, DType, is_narrow
 from phikit.meta.tensor import MetaTensor
 from phikit.spmd import rules
 from phikit.spmd.factors import repeated_in
 from phikit.spmd.facts import Dim, Factor, Inner, Rule, Splits, Term, axes_of, factors_in
-from phikit.trace.graph import INPUT, LITERAL, RESULT, Graph, LibraryCall, Node
+from phikit.trace.graph import INPUT, LITERAL, RESULT, VIEWS, Graph, LibraryCall, Node
 
 
 class Step(NamedTuple):
@@ -30,6 +31,23 @@ class Step(NamedTuple):
 
 def meta_of_node(node: Node) -> MetaTensor:
     return MetaTensor.trusted(node.shape, node.dtype)
+
+
+def held_dtype(graph: Graph, position: int) -> DType:
+    """That in which a value waits for a reduction. As within a kernel, narrow floats are float32.
+
+    Only results, and what library ops give and take, have to be rounded.
+    """
+    nodes, shown = graph.nodes, {position}
+    if not is_narrow(nodes[position].dtype):
+        return nodes[position].dtype
+    is_rounded = position in graph.outputs or nodes[position].op == RESULT
+    for at, node in enumerate(nodes):
+        if not shown.isdisjoint(node.arguments):
+            is_rounded |= type(node.detail) is LibraryCall
+            if node.op in VIEWS:
+                shown.add(at)
+    return nodes[position].dtype if is_rounded else FLOAT32
 
 
 def steps_of(graph: Graph) -> list[Step]:
@@ -192,7 +210,9 @@ def _reductions(
             if all(reaches_outputs(position, kind) for kind in set(reduced.values())):
                 pending[position] = carried | reduced
             else:
-                tensor = meta_of_node(graph.nodes[position])
+                tensor = MetaTensor.trusted(
+                    graph.nodes[position].shape, held_dtype(graph, position)
+                )
                 inner.append(Inner(position, tensor, terms[position], reduced))
     return pending, inner
 

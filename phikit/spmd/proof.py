@@ -13,11 +13,12 @@ import numpy as np
 
 from phikit.arrays.adopt import meta_of
 from phikit.dispatch import by_name
-from phikit.dtypes import compute_dtype, is_narrow, kind_of
+from phikit.dtypes import compute_dtype, is_narrow, kind_of, part_dtype
 from phikit.errors import ArgumentError, PhikitError, UnsoundError
 from phikit.meta.arguments import as_integer
 from phikit.meta.tensor import MetaTensor
 from phikit.spmd import buffers
+from phikit.spmd.facts import SUMS
 from phikit.spmd.local import Program
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.propagation import Answer
@@ -148,10 +149,11 @@ class Case:
             outputs = self.program(answer, self.name)(inputs, _all_reduce)
             floats = [x for each in inputs for x in each if kind_of(x.dtype) in "fc"]
             is_pending = any(x.sharding.partial for x in (*answer.inputs, *answer.outputs))
+            terms = [x for x in answer.inputs if {*x.partial.values()} & {*SUMS}]
             for index, (shards, x) in enumerate(zip(outputs, answer.outputs, strict=True)):
                 around = [*shards, *floats] if is_pending else []
                 for got in joined(shards, expected[index].shape, mesh, x.sharding):
-                    compare(f"result {index}", got, expected[index], around)
+                    compare(f"result {index}", got, expected[index], around, terms)
         except (PhikitError, ArithmeticError, IndexError, ValueError) as error:
             raise self.refuted(answer, error) from error
 
@@ -285,15 +287,21 @@ def _all_reduce(x: ShardedArray, target: Sharding) -> ShardedArray:
     return ShardedArray(x.shape, x.dtype, x.mesh, target, shards)
 
 
-def compare(what: str, got: Any, expected: np.ndarray, around: Sequence[Any] = ()) -> None:
-    """`around` are the arrays whose size rounding errors are in proportion to, besides these."""
+def compare(
+    what: str, got: Any, expected: np.ndarray, around: Sequence[Any] = (), terms: Sequence[Any] = ()
+) -> None:
+    """`around` are the arrays whose size rounding errors are in proportion to, besides these.
+
+    `terms` are those that were cut into terms of a sum. These were rounded in their own dtype.
+    """
     if got.dtype != expected.dtype:
         raise ValueError(f"{what} has dtype {got.dtype} in the place of {expected.dtype}")
     if np.array_equal(got, expected):
         return
     wrong = got != expected
     if (kind := kind_of(expected.dtype)) in "fc":
-        tolerance = _TOLERANCES[expected.dtype.itemsize // (2 if kind == "c" else 1)]
+        floats = [part_dtype(x.dtype) for x in (expected, *terms) if kind_of(x.dtype) in "fc"]
+        tolerance = _TOLERANCES[min(each.itemsize for each in floats)]
         sizes = [np.abs(np.asarray(x, complex)) for x in (expected, *around)]
         scale = max(x[np.isfinite(x)].max(initial=0) for x in sizes)
         got, expected = np.asarray(got, complex), np.asarray(expected, complex)
