@@ -220,14 +220,20 @@ class Program:
     def work_of(self, index: int) -> Any:
         """Equal for devices that do just the same. None if one does more than run one graph."""
         stage, *later = self._stages[index]
-        if later or stage.filled or stage.constants or self._pending or self._constants:
+        if (
+            later
+            or stage.filled
+            or stage.constants
+            or self._pending
+            or self.answer.propagator.constants
+        ):
             return None
         return stage.taken, stage.graph, stage.made, self._graph.outputs
 
     def runner_for(self, graph: Graph) -> Runner:
         """The function that a device's graph is."""
-        is_alone = self._may_view and not self._pending
-        if is_alone and all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
+        may_view = self._may_view and not self._pending  # What was reduced may need rounding.
+        if may_view and all(node.op in (INPUT, *VIEWS) for node in graph.nodes):
             return functools.partial(_views, graph)
         return by_name.graph_runner(graph, self.name)
 

@@ -292,7 +292,8 @@ def compare(
 ) -> None:
     """`around` are the arrays whose size rounding errors are in proportion to, besides these.
 
-    `terms` are those that were cut into terms of a sum. These were rounded in their own dtype.
+    `terms` are those that were cut into terms of a sum. These were rounded in their own dtype,
+    but for narrow floats, whose other terms are zeros.
     """
     if got.dtype != expected.dtype:
         raise ValueError(f"{what} has dtype {got.dtype} in the place of {expected.dtype}")
@@ -300,8 +301,8 @@ def compare(
         return
     wrong = got != expected
     if (kind := kind_of(expected.dtype)) in "fc":
-        floats = [part_dtype(x.dtype) for x in (expected, *terms) if kind_of(x.dtype) in "fc"]
-        tolerance = _TOLERANCES[min(each.itemsize for each in floats)]
+        rounded = [x for x in terms if kind_of(x.dtype) in "fc" and not _is_coarse(x.dtype)]
+        tolerance = _TOLERANCES[min(part_dtype(x.dtype).itemsize for x in (expected, *rounded))]
         sizes = [np.abs(np.asarray(x, complex)) for x in (expected, *around)]
         scale = max(x[np.isfinite(x)].max(initial=0) for x in sizes)
         got, expected = np.asarray(got, complex), np.asarray(expected, complex)
