@@ -1,19 +1,15 @@
 """The ops by name, and the table `(op, backend, layout) -> kernel`."""
 
-import functools
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from phikit import loading
 from phikit.dtypes import DType, name_of
 from phikit.errors import ArgumentError, MissingKernelError
 
 BACKENDS = ("cpu", "cuda")
 LAYOUTS = ("contiguous", "strided")
-
-
-_resolve = functools.cache(pkgutil.resolve_name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +46,7 @@ class Kernel:
 
     def plan(self, call: Any) -> Any:
         planner = self.planner
-        return (_resolve(planner) if isinstance(planner, str) else planner)(call)
+        return (loading.load(planner) if isinstance(planner, str) else planner)(call)
 
     def remove(self) -> None:
         """Take this kernel out of the table, uncovering any that it was registered over."""

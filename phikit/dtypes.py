@@ -1,12 +1,12 @@
 """The supported dtypes. They are NumPy's own objects; ml_dtypes loads when one of its is named."""
 
 import functools
-import importlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from phikit import loading
 from phikit.errors import DTypeError
 
 DType = np.dtype[Any]
@@ -69,7 +69,7 @@ _by_class: dict[type, DType] = {}
 @functools.cache
 def _named(name: str) -> DType:
     if name in _FROM_ML_DTYPES:
-        importlib.import_module("ml_dtypes")
+        loading.load("ml_dtypes:")
     dtype = np.dtype(name)
     _by_class[type(dtype)] = dtype
     return dtype

@@ -37,6 +37,10 @@ class ShapeError(PhikitError, ValueError):
     """Shapes do not fit together."""
 
 
+class TooLargeError(ShapeError, MemoryError):
+    """An array would have more bytes than can be addressed."""
+
+
 class AxisError(PhikitError, np.exceptions.AxisError):
     """An axis is out of range or repeated."""
 

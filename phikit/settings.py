@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
+from phikit import loading
 from phikit.errors import ArgumentError, RangeError
 
 MAX_THREADS = 1024
@@ -77,6 +78,5 @@ def set_num_threads(count: int) -> None:
 
 def cache_directory() -> Path:
     """Where compiled kernels are kept: $PHIKIT_CACHE_DIR, or the user's cache folder."""
-    import platformdirs
-
-    return Path(os.environ.get("PHIKIT_CACHE_DIR") or platformdirs.user_cache_dir("phikit"))
+    default = loading.load("platformdirs:user_cache_dir")
+    return Path(os.environ.get("PHIKIT_CACHE_DIR") or default("phikit"))

@@ -137,7 +137,9 @@ def test_tensors_without_plain_memory_are_still_refused():
     replayed(pk.add, x, x)
     freed = torch.ones(2, 4).unbind()
     freed[0].untyped_storage().resize_(0)
-    for bad in (x.to_sparse(), x.to("meta"), *freed):
+    shrunk = torch.ones(2, 4)[1]
+    shrunk.untyped_storage().resize_(31)
+    for bad in (x.to_sparse(), x.to("meta"), *freed, shrunk):
         with pytest.raises(pk.errors.PhikitError, match="argument 'y'"):
             pk.add(x, bad)
 

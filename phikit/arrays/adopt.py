@@ -1,13 +1,13 @@
 """Finds the library that an argument belongs to, without importing any that the user has not."""
 
 import functools
-import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from phikit import loading
 from phikit.arrays import foreign, host
 from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
 from phikit.arrays.operand import Operand
@@ -41,7 +41,7 @@ def _describer_of(kind: type) -> Callable[[Any, str], Operand]:
         return DEVICE_ARRAYS.describe
     for module, name, library in _KNOWN:
         if derives_from(module, name):
-            return pkgutil.resolve_name(library).describe
+            return loading.load(library).describe
     return foreign.describe
 
 

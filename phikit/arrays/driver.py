@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from phikit import loading
+
 Dim3 = tuple[int, int, int]
 
 DEFAULT_STREAM = 0
@@ -70,16 +72,12 @@ class Driver(Protocol):
 
 
 def _open_cuda_driver(ordinal: int) -> Driver:
-    from phikit.arrays.cuda_driver import CudaDriver
-
-    return CudaDriver(ordinal)
+    return loading.load("phikit.arrays.cuda_driver:CudaDriver")(ordinal)
 
 
 def device_of(pointer: int) -> int:
     """The GPU that holds an address, or the current one for the null pointer of an empty array."""
-    from phikit.arrays import cuda_driver
-
-    return cuda_driver.device_of(pointer)
+    return loading.load("phikit.arrays.cuda_driver:device_of")(pointer)
 
 
 open_driver: Callable[[int], Driver] = _open_cuda_driver

@@ -126,7 +126,10 @@ class TensorLayout(NamedTuple):
     keys: int
     """The word of that which holds its dispatch keys."""
     offset: int
-    """And the one that holds its storage offset."""
+    storage: int
+    """And those that hold its storage offset, and point to its storage."""
+    capacity: int
+    """The word of the storage that holds its bytes."""
 
 
 class Describer(NamedTuple):

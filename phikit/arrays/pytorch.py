@@ -33,6 +33,10 @@ _ADDED_TO_NUMPY = 2
 _libc = ctypes.CDLL(None)
 
 
+class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
+    """PyTorch's own error is no MemoryError, and training loops catch that one."""
+
+
 class PyTorch(DirectLibrary):
     def describe(self, array: Any, argument: str) -> Operand:
         _check_usable(array, argument)
@@ -45,6 +49,7 @@ class PyTorch(DirectLibrary):
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         lazy_signs = array.is_conj(), array.is_neg()
         spec = Spec(tuple(array.shape), strides, dtype, device, misalignment, *lazy_signs)
+        _check_storage(array, spec, argument)
         return Operand(spec, pointer, array, self, _is_writable(array), stream)
 
     def current_stream(self, ordinal: int) -> Callable[[], int]:
@@ -106,7 +111,13 @@ class PyTorch(DirectLibrary):
             _IMPLEMENTATION_WORDS,
         )
         offsets = {x._cdata: int(x.storage_offset()) for x in samples}
-        words = implementation, keys, _word_holding(offsets, _IMPLEMENTATION_WORDS)
+        storages = {x._cdata: torch._C._storage_address(x) for x in samples}
+        capacity = {storages[complex_one._cdata]: complex_one.untyped_storage().nbytes()}
+        words = (
+            *(implementation, keys),
+            *(_word_holding(each, _IMPLEMENTATION_WORDS) for each in (offsets, storages)),
+            _word_holding(capacity, _STORAGE_BYTES // 8),
+        )
         if None in words or not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
             return None
         return TensorLayout((torch.Tensor, torch.nn.Parameter), *words)
@@ -130,9 +141,12 @@ def _gpu_factory(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, ordinal: int
 ) -> Callable[[], Any]:
     def new_tensor() -> Any:
-        if torch._C._cuda_getDevice() == ordinal:  # The quick way takes no device.
-            return torch._C._dynamo.guards._empty_strided_cuda(shape, strides, dtype)
-        return torch.empty_strided(shape, strides, dtype=dtype, device=f"cuda:{ordinal}")
+        try:
+            if torch._C._cuda_getDevice() == ordinal:  # The quick way takes no device.
+                return torch._C._dynamo.guards._empty_strided_cuda(shape, strides, dtype)
+            return torch.empty_strided(shape, strides, dtype=dtype, device=f"cuda:{ordinal}")
+        except torch.OutOfMemoryError as error:
+            raise OutOfMemoryError(*error.args) from None
 
     return new_tensor
 
@@ -184,7 +198,10 @@ def _word_holding(values: dict[int, int], words: int) -> Any:
 
 def _on_huge_pages(new_tensor: Callable[[], Any]) -> Any:
     """Fresh memory is faulted in several times faster so. NumPy asks for them; PyTorch does not."""
-    tensor = new_tensor()
+    try:
+        tensor = new_tensor()
+    except RuntimeError as error:
+        raise OutOfMemoryError(*error.args) from None
     if sys.platform == "linux":
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
         start, length = tensor.data_ptr() + skipped, tensor.nbytes - skipped
@@ -214,9 +231,16 @@ def _check_usable(tensor: Any, argument: str) -> None:
             f"argument '{argument}' is a sparse, nested or wrapper tensor "
             f"({type(tensor).__name__}, {tensor.layout}), expected a plain strided one"
         )
-    # Sharded training frees a parameter's storage under its views, which then count from null.
-    if tensor.data_ptr() in (0, tensor.storage_offset() * tensor.itemsize) and tensor.numel():
-        raise ArgumentError(f"argument '{argument}' has no memory, expected a tensor with data")
+
+
+def _check_storage(tensor: Any, spec: Spec, argument: str) -> None:
+    """Sharded training frees or shrinks a parameter's storage under its views."""
+    reach, skipped = spec.byte_range()[1], tensor.storage_offset() * spec.dtype.itemsize
+    is_null = tensor.data_ptr() in (0, skipped)
+    if reach and (is_null or skipped + reach > tensor.untyped_storage().nbytes()):
+        raise ArgumentError(
+            f"argument '{argument}' has no memory for some elements, expected a tensor with data"
+        )
 
 
 PYTORCH = PyTorch()

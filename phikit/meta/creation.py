@@ -10,13 +10,21 @@ from typing import Any
 import numpy as np
 
 from phikit.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, kind_of, name_of
-from phikit.errors import ArgumentError, DTypeError, RangeError, ShapeError
+from phikit.errors import ArgumentError, DTypeError, RangeError, ShapeError, TooLargeError
 from phikit.meta.arguments import as_integer, check_integers
 from phikit.meta.elementwise import infer_pointwise
 from phikit.meta.pointwise import infer_fill
-from phikit.meta.tensor import MAX_RANK, Checked, Inference, MetaTensor, Number, Shape
-
-MAX_ELEMENTS = 2**63 - 1
+from phikit.meta.tensor import (
+    MAX_RANK,
+    MAX_SIZE,
+    Checked,
+    Inference,
+    MetaTensor,
+    Number,
+    Shape,
+    checked_result,
+    shown,
+)
 
 _KINDS = {
     "f": "a float dtype",
@@ -25,12 +33,6 @@ _KINDS = {
     "iuf": "an integer or float dtype",
     "biuf": "a real dtype",
 }
-
-
-def shown(number: Any) -> str:
-    """Python refuses to print the longest integers."""
-    is_long = isinstance(number, int) and number.bit_length() > 128
-    return f"an integer of {number.bit_length()} bits" if is_long else repr(number)
 
 
 def as_number(value: Any, argument: str) -> Any:
@@ -70,8 +72,9 @@ def as_size(value: Any, argument: str) -> int | None:
         check_integers(argument, value)
         return None
     size = as_integer(value, argument)
-    if not 0 <= size <= MAX_ELEMENTS:
-        raise ShapeError(f"argument '{argument}' has size {shown(size)}, expected 0 to 2**63 - 1")
+    if not 0 <= size <= MAX_SIZE:
+        kind = ShapeError if size < 0 else TooLargeError
+        raise kind(f"argument '{argument}' has size {shown(size)}, expected 0 to 2**63 - 1")
     return size
 
 
@@ -79,7 +82,7 @@ def as_shape(shape: Any, argument: str = "shape") -> Shape:
     """From one size, a sequence of them, or an array."""
     if type(shape) is tuple and len(shape) <= MAX_RANK:
         for size in shape:
-            if type(size) is not int or not 0 <= size <= MAX_ELEMENTS:
+            if type(size) is not int or not 0 <= size <= MAX_SIZE:
                 break
         else:
             return shape
@@ -95,13 +98,6 @@ def as_shape(shape: Any, argument: str = "shape") -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"argument '{argument}' has over {MAX_RANK} sizes, expected no more")
     return tuple([as_size(size, argument) for size in shape])
-
-
-def tensor_of(shape: Shape, dtype: DType) -> MetaTensor:
-    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
-        sizes = ", ".join(map(shown, shape))
-        raise ShapeError(f"the result would have sizes {sizes}, expected under 2**63 elements")
-    return MetaTensor.trusted(shape, dtype)
 
 
 def dtype_among(dtype: Any, kinds: str, argument: str = "dtype") -> DType:
@@ -135,7 +131,7 @@ def _as_float(number: float, argument: str) -> float:
 
 
 def create(shape: Any, dtype: Any) -> Checked:
-    return Checked(tensor_of(as_shape(shape), FLOAT64 if dtype is None else as_dtype(dtype)))
+    return Checked(checked_result(as_shape(shape), FLOAT64 if dtype is None else as_dtype(dtype)))
 
 
 def full(shape: Any, fill_value: Any, dtype: Any) -> Checked:
@@ -157,7 +153,7 @@ def full(shape: Any, fill_value: Any, dtype: Any) -> Checked:
         value = int(value)
     else:
         value = _as_float(value, "fill_value")
-    return Checked(tensor_of(as_shape(shape), dtype), {"value": value})
+    return Checked(checked_result(as_shape(shape), dtype), {"value": value})
 
 
 def full_like(x: MetaTensor, fill_value: MetaTensor, dtype: Any) -> Inference:
@@ -216,8 +212,8 @@ def _sequence(start: Any, stop: Any, step: Any, dtype: Any, *, is_closed: bool) 
     else:
         start, stop, step = map(_as_float, known.values(), known)
         count = _count_of_floats(start, stop, step, is_closed)
-    if count > MAX_ELEMENTS:
-        raise ShapeError(f"the result would have {shown(count)} elements, expected under 2**63")
+    if count > MAX_SIZE:
+        raise TooLargeError(f"the result would have {shown(count)} elements, expected under 2**63")
     last = start + step * max(int(count) - 1, 0)
     dtype = dtype or _dtype_for(start, last)
     if dtype.kind in "iu" and count:
@@ -233,7 +229,7 @@ def _count_of_floats(start: float, stop: float, step: float, is_closed: bool) ->
     if start == stop or (start < stop) != (step > 0):
         return int(is_closed and start == stop)
     steps = (stop - start) / step
-    if steps > MAX_ELEMENTS:
+    if steps > MAX_SIZE:
         return steps
     if not is_closed:
         return max(math.ceil(steps), 1)
@@ -278,7 +274,9 @@ def _triangle(rows: Any, cols: Any, offset: Any, dtype: Any, *, is_upper: bool) 
     if count:
         last = (min(rows, cols - offset), cols) if is_upper else (rows, min(cols, rows + offset))
         check_held(max(last) - 1, dtype, "the largest index")
-    return Checked(tensor_of((2, count), dtype), {"rows": rows, "cols": cols, "offset": offset})
+    return Checked(
+        checked_result((2, count), dtype), {"rows": rows, "cols": cols, "offset": offset}
+    )
 
 
 def tril_indices(rows: Any, cols: Any, offset: Any, dtype: Any) -> Checked:

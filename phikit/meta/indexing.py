@@ -6,9 +6,7 @@ from phikit.dtypes import INT64, as_dtype
 from phikit.errors import ArgumentError, RangeError, ShapeError
 from phikit.meta.arguments import as_dim, as_integer, check_integers, check_rank
 from phikit.meta.elementwise import broadcast_shape
-from phikit.meta.tensor import MAX_RANK, Checked, MetaTensor, Number, Shape, as_flag
-
-MAX_SIZE = 2**63 - 1
+from phikit.meta.tensor import MAX_RANK, MAX_SIZE, Checked, MetaTensor, Number, Shape, as_flag
 
 
 def gather(x: MetaTensor, index: MetaTensor, axis: Any) -> Checked:

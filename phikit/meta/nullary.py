@@ -70,7 +70,7 @@ def _message(out_shape: Any, dtype: Any) -> MetaTensor:
         raise ShapeError(
             f"argument 'out_shape' is {shape}, expected one or more sizes, each at least 1"
         )
-    return creation.tensor_of(shape, as_dtype(dtype))
+    return creation.checked_result(shape, as_dtype(dtype))
 
 
 def p_recv_array(peer: int, dtype: Any, out_shape: Any) -> Unshaped:

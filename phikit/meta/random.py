@@ -16,11 +16,9 @@ from phikit.meta.creation import (
     check_held,
     dtype_among,
     integer_limits,
-    shown,
-    tensor_of,
 )
 from phikit.meta.elementwise import common_dtype
-from phikit.meta.tensor import Checked, MetaTensor, Number, as_flag
+from phikit.meta.tensor import Checked, MetaTensor, Number, as_flag, checked_result, shown
 
 DROPOUT_MODES = ("upscale_in_train", "downscale_in_infer")
 FARTHEST_CUT = 6
@@ -62,7 +60,7 @@ def uniform(shape: Any, low: Any, high: Any, dtype: Any, seed: Any) -> Checked:
         raise RangeError(f"argument 'high' is {high}, expected at least 'low', which is {low}")
     _as_held(high - low, "high - low", compute_dtype(dtype))
     attributes = {"low": low, "high": high, "seed": as_seed(seed)}
-    return Checked(tensor_of(as_shape(shape), dtype), attributes)
+    return Checked(checked_result(as_shape(shape), dtype), attributes)
 
 
 def gaussian(shape: Any, mean: Any, std: Any, dtype: Any, seed: Any) -> Checked:
@@ -71,7 +69,7 @@ def gaussian(shape: Any, mean: Any, std: Any, dtype: Any, seed: Any) -> Checked:
     if std < 0:
         raise RangeError(f"argument 'std' is {std}, expected at least 0")
     attributes = {"mean": mean, "std": std, "seed": as_seed(seed)}
-    return Checked(tensor_of(as_shape(shape), dtype), attributes)
+    return Checked(checked_result(as_shape(shape), dtype), attributes)
 
 
 def truncated_gaussian_random(
@@ -109,7 +107,7 @@ def _bounds(result: MetaTensor, low: Any, high: Any) -> dict[str, int]:
 def randint(low: Any, high: Any, shape: Any, dtype: Any, seed: Any) -> Checked:
     if high is None:
         low, high = 0, low
-    result = tensor_of(as_shape(shape), dtype_among(dtype, "biu"))
+    result = checked_result(as_shape(shape), dtype_among(dtype, "biu"))
     return Checked(result, {**_bounds(result, low, high), "seed": as_seed(seed)})
 
 
@@ -129,7 +127,7 @@ def place_of(x: MetaTensor, seed: Any, offsets: Any, global_shape: Any) -> dict[
     """Which draw it is, and where x lies in the array that the positions are counted in."""
     if offsets is not None or global_shape is not None:
         offsets = as_integers(0 if offsets is None else offsets, "offsets", count=x.ndim, least=0)
-        global_shape = tensor_of(as_shape(global_shape, "global_shape"), x.dtype).shape
+        global_shape = checked_result(as_shape(global_shape, "global_shape"), x.dtype).shape
         ends = [start + (size or 0) for start, size in zip(offsets, x.shape, strict=True)]
         if len(global_shape) != x.ndim or any(
             size is None or size < end for size, end in zip(global_shape, ends, strict=True)

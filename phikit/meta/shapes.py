@@ -12,8 +12,7 @@ from phikit.dtypes import INT64, DType, kind_of, name_of
 from phikit.errors import ArgumentError, RangeError, ShapeError
 from phikit.meta.arguments import as_choice, as_dim, as_integer, as_integers, check_rank, same_size
 from phikit.meta.elementwise import common_dtype
-from phikit.meta.tensor import Checked, MetaTensor, Shape
-from phikit.meta.views import checked_result
+from phikit.meta.tensor import Checked, MetaTensor, Shape, checked_result
 
 PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 

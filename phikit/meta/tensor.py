@@ -2,19 +2,20 @@
 
 import math
 import operator
-import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from phikit import loading
 from phikit.dtypes import BOOL, DType, as_dtype, name_of
-from phikit.errors import ArgumentError, ShapeError, raised_by
+from phikit.errors import ArgumentError, ShapeError, TooLargeError, raised_by
 from phikit.meta.manners import Manners
 
 Shape = tuple[int | None, ...]
 MAX_RANK = 64
+MAX_SIZE = 2**63 - 1
 
 
 class MetaTensor(Manners):
@@ -37,10 +38,11 @@ class MetaTensor(Manners):
             raise ArgumentError(
                 f"argument 'shape' is {shape!r}, expected a sequence of integers or None"
             ) from None
-        if len(sizes) > MAX_RANK or any(size is not None and size < 0 for size in sizes):
+        if len(sizes) > MAX_RANK:
+            raise ShapeError(f"argument 'shape' has {len(sizes)} dims, expected at most {MAX_RANK}")
+        if any(size is not None and size < 0 for size in sizes):
             raise ShapeError(
-                f"argument 'shape' is {sizes}, expected at most {MAX_RANK} sizes, "
-                "each at least 0, or None if unknown"
+                f"argument 'shape' is {sizes}, expected sizes of at least 0, or None if unknown"
             )
         self._shape = sizes
         self._dtype = as_dtype(dtype)
@@ -61,7 +63,7 @@ class MetaTensor(Manners):
             or type(dtype).__module__ == "torch"
         )
         if not is_described:  # Only its protocols can tell, and they belong to a later layer.
-            array = pkgutil.resolve_name("phikit.arrays.adopt:meta_of")(array, "array")
+            array = loading.load("phikit.arrays.adopt:meta_of")(array, "array")
         return MetaTensor(array.shape, as_dtype(array.dtype, "array"))
 
     @property
@@ -142,6 +144,24 @@ class Number(MetaTensor):
 
 _DESCRIPTIONS = (MetaTensor, Number)
 """These are values. A subclass stands for one particular array, and is hashed as itself."""
+
+
+def shown(number: Any) -> str:
+    """Python refuses to print the longest integers."""
+    is_long = isinstance(number, int) and number.bit_length() > 128
+    return f"an integer of {number.bit_length()} bits" if is_long else repr(number)
+
+
+def checked_result(shape: Shape, dtype: DType) -> MetaTensor:
+    """A result whose shape may be one that no array can have."""
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"the result would have {len(shape)} dims, expected at most {MAX_RANK}")
+    if math.prod(filter(None, shape)) * dtype.itemsize > MAX_SIZE:
+        raise TooLargeError(
+            f"the result would be {name_of(dtype)}[{', '.join(map(shown, shape))}], "
+            "which no memory can hold; expected under 2**63 bytes"
+        )
+    return MetaTensor.trusted(shape, dtype)
 
 
 def as_axis(axis: Any) -> int:

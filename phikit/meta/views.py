@@ -9,10 +9,16 @@ from typing import Any, NamedTuple
 from phikit.errors import ArgumentError, AxisError, BoundsError, RangeError, ShapeError
 from phikit.meta.arguments import as_dim, as_integer, as_integers, check_rank
 from phikit.meta.reduction import normalize_axes
-from phikit.meta.tensor import MAX_RANK, Checked, MetaTensor, Shape, as_flag
+from phikit.meta.tensor import (
+    MAX_SIZE,
+    Checked,
+    MetaTensor,
+    Shape,
+    as_flag,
+    checked_result,
+)
 
 MAX_PIECES = 1 << 16
-MAX_SIZE = 2**63 - 1
 
 
 class View(NamedTuple):
@@ -203,16 +209,6 @@ def unbind(x: MetaTensor, axis: Any) -> Viewed:
         raise ShapeError(f"argument 'x' is {x}, expected the size of dim {dim} to be known")
     _check_pieces(size)
     return _viewed(x, _pieces(x, dim, range(size)), axis=dim)
-
-
-def checked_result(shape: Shape, dtype: Any) -> MetaTensor:
-    """A result whose shape the caller chose, and so may be one that no array can have."""
-    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * dtype.itemsize > MAX_SIZE:
-        raise ShapeError(
-            f"the result would be {MetaTensor.trusted(shape, dtype)}, "
-            f"expected at most {MAX_RANK} dims and under 2**63 bytes"
-        )
-    return MetaTensor.trusted(shape, dtype)
 
 
 def _viewed(x: MetaTensor, views: View | list[View], /, **attributes: Any) -> Viewed:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from phikit import dispatch
+from phikit import dispatch, loading
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.driver import driver_for
@@ -195,7 +194,7 @@ class Caller(Replaying):
 
 @functools.cache
 def shortcuts() -> Any:
-    return importlib.import_module("phikit.ops.shortcuts")
+    return loading.load("phikit.ops.shortcuts:")
 
 
 def copy_into(output: Operand, source: Operand) -> Operand:

@@ -15,11 +15,11 @@ from phikit.arrays.operand import CPU, Device, Spec, dense_strides
 from phikit.dtypes import FLOAT64, INT64, UINT64, as_dtype
 from phikit.errors import ArgumentError, raised_by
 from phikit.meta import MetaTensor, creation
+from phikit.meta.tensor import checked_result
 from phikit.ops.call import Caller, observer
 from phikit.ops.grid import Grid, generating
 from phikit.ops.logic import where
 from phikit.ops.making import Maker, Recipe, as_device
-from phikit.ops.plan import check_fits
 from phikit.ops.registry import define, public, publish
 from phikit.ops.transfer import to_device
 from phikit.trace.scope import current_recorder
@@ -127,7 +127,7 @@ def empty_like(x: Any, dtype: Any = None, *, device: Any = None) -> Any:
     with raised_by("empty_like"):
         (shape, _, given, where, *_), _, _, library, _, stream = adopt(x, "x")
         dtype = as_dtype(given if dtype is None else dtype)
-        check_fits(MetaTensor.trusted(shape, dtype))
+        checked_result(shape, dtype)
         spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, where)
         return library.allocator(spec)(stream).array
 

@@ -1,19 +1,18 @@
 """Everything about a traced call that its graph and its inputs' layouts decide."""
 
 import functools
-import pkgutil
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from phikit import dispatch
+from phikit import dispatch, loading
 from phikit.arrays.operand import Library, Operand, Spec
 from phikit.dispatch import Key
 from phikit.kernels.call import Call, Program
 from phikit.kernels.partition import partition
 from phikit.kernels.pipeline import Part, Pipeline, Sequential
-from phikit.meta import MetaTensor
+from phikit.meta.tensor import checked_result
 from phikit.ops.memory import recycling
-from phikit.ops.plan import check_fits, common_device, leader_of
+from phikit.ops.plan import common_device, leader_of
 from phikit.settings import current_flags
 from phikit.trace.graph import Graph
 
@@ -38,7 +37,7 @@ def plan_graph(
     follows_inputs: bool,
 ) -> FusedPlan:
     for output in graph.outputs:
-        check_fits(MetaTensor.trusted(graph.nodes[output].shape, graph.nodes[output].dtype))
+        checked_result(graph.nodes[output].shape, graph.nodes[output].dtype)
     leader, device = leader_of(inputs), common_device(names, inputs)
     library, specs = inputs[leader][1], [spec for spec, _ in inputs]
     pipeline, results = partition(graph, specs, device, _fuses, follows_inputs=follows_inputs)
@@ -47,7 +46,7 @@ def plan_graph(
         parts = [Part(_plan_stage(stage.call), stage.operands) for stage in pipeline.stages]
         program = Sequential(parts, pipeline, library.allocator)
     elif pipeline.stages:
-        planner = pkgutil.resolve_name(f"phikit.kernels.{device.backend}.pipeline:plan")
+        planner = loading.load(f"phikit.kernels.{device.backend}.pipeline:plan")
         program = planner(pipeline, library.allocator)
     allocators = [recycling(library.allocator(spec), library, spec) for spec in results]
     return FusedPlan(name, pipeline, program, results, allocators, library, leader)
@@ -69,7 +68,7 @@ def _fuses(op: str) -> bool:
 def _plan_stage(call: Call) -> Program:
     backend = call.outputs[0].device.backend
     if not call.op:
-        return pkgutil.resolve_name(f"phikit.kernels.{backend}.program:plan")(call)
+        return loading.load(f"phikit.kernels.{backend}.program:plan")(call)
     reduced = call.reduced or ()
     shape = tuple(1 if dim in reduced else size for dim, size in enumerate(call.shape))
     specs = (*call.inputs, call.outputs[0]._replace(shape=shape))

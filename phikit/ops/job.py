@@ -7,7 +7,8 @@ from phikit.arrays import host
 from phikit.arrays.operand import CPU, Device, Library, Spec
 from phikit.dtypes import DType
 from phikit.meta import Checked
-from phikit.ops.plan import check_fits, common_device, leader_of
+from phikit.meta.tensor import checked_result
+from phikit.ops.plan import common_device, leader_of
 
 Run = Callable[[Sequence[Any]], Any]
 """From the user's operands to the user's results."""
@@ -35,7 +36,7 @@ class Job(NamedTuple):
     @classmethod
     def of(cls, operands: Sequence[Given | None], checked: Checked) -> "Job":
         for result in checked.listed:
-            check_fits(result)
+            checked_result(result.shape, result.dtype)
         arrays = [each for each in operands if each]
         if not arrays:
             return cls(operands, checked, host.NUMPY, CPU)

@@ -1,15 +1,13 @@
 """Runs the ops whose kernels stand on NumPy or CuPy: check once, convert, call, convert back."""
 
 import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from phikit import dispatch
+from phikit import dispatch, loading
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.operand import CPU
 from phikit.dispatch import Kernel, Key, Op
@@ -54,18 +52,15 @@ def library_op(infer: Callable[..., Checked], *operands: str) -> "LibraryCaller"
     return LibraryCaller(op, operands)
 
 
-_resolve = functools.cache(pkgutil.resolve_name)
-
-
 def _bound_to(kernel: str, namespace: Any) -> Callable[..., Any]:
-    return functools.partial(_resolve(kernel), namespace)
+    return functools.partial(loading.load(kernel), namespace)
 
 
 def runner_of(job: Job, bind: Callable[[Any], Callable[..., Any]], *, is_kernel: bool) -> Run:
     """Run `bind(xp)`, a function of that library's arrays, where the job's operands are."""
     if job.device == CPU:
         return library_cpu.plan(job, bind)
-    return importlib.import_module("phikit.ops.library_cuda").plan(job, bind, is_kernel=is_kernel)
+    return loading.load("phikit.ops.library_cuda:plan")(job, bind, is_kernel=is_kernel)
 
 
 def kernel_for(op: str, job: Job) -> Kernel:

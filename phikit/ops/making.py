@@ -15,11 +15,10 @@ from phikit.dtypes import UINT8, DType
 from phikit.errors import ArgumentError, DeviceError, PhikitError, ShapeError, raised_by
 from phikit.meta import Checked, MetaTensor
 from phikit.meta.creation import as_block
-from phikit.meta.tensor import Shape
+from phikit.meta.tensor import Shape, checked_result
 from phikit.ops.call import MAX_PLANS, frozen, observer
 from phikit.ops.fuse import fused_op
 from phikit.ops.grid import Grid
-from phikit.ops.plan import check_fits
 from phikit.ops.seeds import next_seed, traced_seed
 from phikit.trace.recorder import Recorder
 from phikit.trace.scope import current_recorder
@@ -135,7 +134,7 @@ class Maker:
             if device is not None:
                 recorder.tracer_for(_anchor_on(where))
             return functools.partial(_traced, recorder, *place, *self.recipe(whole, **attributes))
-        check_fits(result)
+        checked_result(result.shape, result.dtype)
         if self.allocate and not observer.get() and (run := self.allocate(where, result)):
             return run
         fused, arguments = (

@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from phikit import loading
 from phikit.arrays import host
 from phikit.arrays.operand import Library, Spec
 from phikit.dispatch import by_name
 from phikit.meta import MetaTensor
+
+_RECYCLER = "phikit.kernels.cpu.runtime.recycler"
 
 
 @by_name.offer
@@ -18,9 +21,7 @@ def recycling(
     largest = max([(each.size or 0) * each.dtype.itemsize for each in made], default=0)
     if largest < host.RECYCLED_FROM or not isinstance(library, host.NumPy):
         return allocate
-    from phikit.kernels.cpu.runtime import recycler
-
-    return functools.partial(recycler.allocate, allocate)
+    return functools.partial(loading.load(f"{_RECYCLER}:allocate"), allocate)
 
 
 def release_memory() -> int:
@@ -29,6 +30,4 @@ def release_memory() -> int:
     Returns:
         How many bytes that was.
     """
-    from phikit.kernels.cpu.runtime import recycler
-
-    return recycler.release()
+    return loading.load(f"{_RECYCLER}:release")()

@@ -1,7 +1,5 @@
 """Everything about a call that its shapes, strides and dtypes decide, worked out once."""
 
-import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +15,7 @@ from phikit.kernels.expression import Builder
 from phikit.kernels.layout import memory_order
 from phikit.meta import Inference, MetaTensor, Number
 from phikit.meta.reduction import widened
+from phikit.meta.tensor import checked_result
 from phikit.ops.memory import recycling
 from phikit.settings import Flags
 
@@ -150,16 +149,11 @@ def common_device(
     return device
 
 
-def check_fits(result: MetaTensor) -> None:
-    if math.prod(filter(None, result.shape)) * result.dtype.itemsize > sys.maxsize:
-        raise ShapeError(f"the result would be {result}, which no memory can hold")
-
-
 def _result_spec(
     inference: Inference, inputs: Sequence[Spec], device: Device, follows_inputs: bool
 ) -> Spec:
     shape, dtype = _known(inference.result.shape), inference.result.dtype
-    check_fits(inference.result)
+    checked_result(shape, dtype)
     order = None
     if follows_inputs and len(shape) > 1:
         pairs = zip(inputs, inference.first_dims, strict=True)

@@ -1,11 +1,10 @@
 """Puts ops and kernels into the dispatch table."""
 
 import functools
-import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from phikit import dispatch
+from phikit import dispatch, loading
 from phikit.dispatch import Kernel, Key, Op
 from phikit.dtypes import as_dtypes
 from phikit.errors import ArgumentError, raised_by
@@ -77,7 +76,7 @@ def register_kernel(
 
 
 def _plan_custom(backend: str, kernel: Callable[..., None], call: Any) -> Any:
-    return pkgutil.resolve_name(f"phikit.kernels.{backend}.custom:CustomProgram")(kernel, call)
+    return loading.load(f"phikit.kernels.{backend}.custom:CustomProgram")(kernel, call)
 
 
 def _as_it_is(kernel: Callable[..., Any], namespace: Any) -> Callable[..., Any]:

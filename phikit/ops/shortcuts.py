@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phikit import dispatch
+from phikit import dispatch, loading
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt
 from phikit.arrays.operand import CPU, VECTOR_BYTES, DirectLibrary, Library, Operand, Spec
@@ -109,8 +109,7 @@ def _work(
         library
     }:
         return None
-    from phikit.kernels.cuda.replay import replay_of
-
+    replay_of = loading.load("phikit.kernels.cuda.replay:replay_of")
     replay, device = replay_of(program, len(operands) + len(made)), on_gpu[0].spec.device
     if replay is None:
         return None

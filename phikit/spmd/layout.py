@@ -50,7 +50,7 @@ class Layout:
         mesh, sharding = self.mesh, Sharding.parse(self.mesh, whole.ndim, self.spec)
         result = ShardedTensor(whole.shape, whole.dtype, mesh, sharding)
         if self.device != "meta":
-            shards = [*map(make, map(result.block, mesh.devices), self._places())]
+            shards = [*map(make, map(result.block, mesh.devices_with_data), self._places())]
             result = ShardedArray(whole.shape, whole.dtype, mesh, sharding, shards)
         events.emit(events.Computation(op, (), (result,)))
         return result

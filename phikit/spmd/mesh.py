@@ -7,11 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from phikit import loading
 from phikit.errors import ArgumentError, MissingExtraError, RangeError, raised_by
 from phikit.meta.arguments import as_integer
+from phikit.meta.tensor import shown
 
 if TYPE_CHECKING:
     from phikit.spmd.transport import Transport
+
+MAX_AXES = 16
+MAX_DEVICES = 1 << 20
+MAX_DEVICES_IN_PROCESS = 512
+"""With data. In a collective each may send a parcel to each."""
 
 _transports: dict["Mesh", "Transport"] = {}
 """Equal meshes are the same devices, and so share one."""
@@ -50,6 +57,11 @@ class Mesh:
         self.axes = MappingProxyType(sizes)
         self.names, self.shape = tuple(sizes), tuple(sizes.values())
         self.size = math.prod(self.shape)
+        if len(sizes) > MAX_AXES or self.size > MAX_DEVICES:
+            raise RangeError(
+                f"there are {len(sizes)} axes and {shown(self.size)} devices, "
+                f"expected at most {MAX_AXES} and {MAX_DEVICES}"
+            )
         self._hash = hash((self.names, self.shape))
         self._job, self.devices = None, range(self.size)
         if comm is not None:
@@ -61,10 +73,18 @@ class Mesh:
     def transport(self) -> "Transport":
         """What moves data between the devices."""
         if self not in _transports:
-            from phikit.spmd.transport import InProcess
-
-            _transports.setdefault(self, InProcess(self.size))
+            _transports.setdefault(self, loading.load("phikit.spmd.transport:InProcess")(self.size))
         return _transports[self]
+
+    @property
+    def devices_with_data(self) -> Sequence[int]:
+        """`devices`, if they are few enough for this process to run."""
+        if len(self.devices) > MAX_DEVICES_IN_PROCESS:
+            raise RangeError(
+                f"{self} has {self.size} devices, expected at most {MAX_DEVICES_IN_PROCESS} for "
+                "data in one process; use MetaTensors to plan it, or comm= to run it on MPI"
+            )
+        return self.devices
 
     @property
     def ndim(self) -> int:

@@ -28,7 +28,7 @@ def from_local(
         partial: The reductions that give the value from the pieces, as in `{"mp": "sum"}`.
         shape: That of the whole. Without it the ranks tell each other their pieces' shapes.
     """
-    count = len(check_mesh(mesh).devices)
+    count = len(check_mesh(mesh).devices_with_data)
     listed = pieces if isinstance(pieces, list | tuple) else [pieces]
     if len(listed) != count:
         raise ArgumentError(
@@ -63,7 +63,7 @@ def from_blocks(
     sharding = Sharding.parse(mesh, len(shape), spec)
     made: dict[Any, Any] = {}
     shards, taken = [], set()
-    for device in mesh.devices:
+    for device in mesh.devices_with_data:
         block = sharding.block(shape, mesh, device)
         key = tuple((each.start, each.stop) for each in block)
         if key not in made:

@@ -1,12 +1,11 @@
 """Tensors that are laid over a mesh: with no data, or with the shards of this process's devices."""
 
-import functools
-import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
+from phikit import loading
 from phikit.arrays.adopt import meta_of
 from phikit.dtypes import DType, kind_of, name_of
 from phikit.errors import ArgumentError, DTypeError, ShapeError, ShardingError, raised_by
@@ -17,9 +16,6 @@ from phikit.spmd.resharding import Step, route
 from phikit.spmd.sharding import Block, Sharding, Spec
 
 _KINDS_TAKEN = {"avg": ("fc", "floats"), "any": ("b", "bool"), "all": ("b", "bool")}
-
-# Running a call takes the rules, which are written in terms of these classes.
-_intercept = functools.cache(lambda: pkgutil.resolve_name("phikit.spmd.calls:intercept"))
 
 
 class ShardedTensor(MetaTensor):
@@ -85,7 +81,8 @@ class ShardedTensor(MetaTensor):
         return result
 
     def intercept(self, caller: Any, arguments: Sequence[Any]) -> Any:
-        return _intercept()(self, caller, arguments)
+        # Running a call takes the rules, which are written in terms of these classes.
+        return loading.load("phikit.spmd.calls:intercept")(self, caller, arguments)
 
     def _update(self, op: Callable[..., Any], other: Any) -> Any:
         return op(self, other, out=self)
@@ -104,7 +101,7 @@ class ShardedTensor(MetaTensor):
         )
 
     def _repr_html_(self) -> str:
-        return pkgutil.resolve_name("phikit.planning.blocks:picture_of")(self)
+        return loading.load("phikit.planning.blocks:picture_of")(self)
 
 
 class ShardedArray(ShardedTensor):
@@ -215,7 +212,7 @@ def on_mesh(x: Any, mesh: Mesh, argument: str) -> Any:
     layout = meta.shape, meta.dtype, mesh, Sharding.replicated(meta.ndim)
     if isinstance(x, MetaTensor):
         return ShardedTensor(*layout)
-    return ShardedArray(*layout, [buffers.sliceable(x, argument)] * len(mesh.devices))
+    return ShardedArray(*layout, [buffers.sliceable(x, argument)] * len(mesh.devices_with_data))
 
 
 def check_pending(dtype: DType, sharding: Sharding) -> None:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from phikit.kernels.cache import cached, compile_lock
+from phikit import loading
+from phikit.kernels.cache import cached
 
 
 class Processor(NamedTuple):
@@ -63,7 +64,7 @@ _serial = itertools.count()
 
 def load(key: str, build: Callable[[str], llvm.ModuleRef]) -> int:
     """The address of the function that `key` names. `build` defines it under a given symbol."""
-    with compile_lock:
+    with loading.undisturbed():
         if key not in _addresses:
             symbol = "phikit_" + hashlib.sha256(key.encode()).hexdigest()[:32]
             code = cached(

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phikit import settings
+from phikit import loading, settings
 from phikit.arrays.host import pointer_of
 from phikit.arrays.operand import Operand
-from phikit.kernels.cache import compile_lock
 from phikit.kernels.call import Call, Step
 from phikit.kernels.cpu import machine
 from phikit.kernels.cpu.runtime import pool
@@ -55,7 +54,7 @@ class CpuProgram(ABC):
     @property
     def code(self) -> Code:
         if self._code is None:
-            with compile_lock:  # A table that has been pointed to must never be replaced.
+            with loading.lock:  # A table that has been pointed to must never be replaced.
                 if self._code is None:
                     kernel, words = self.compile()
                     table = array.array("q", words)

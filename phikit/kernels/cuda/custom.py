@@ -9,11 +9,11 @@ from numba import types
 from numba.cuda import types as cuda_types
 from numba.cuda.dispatcher import CUDADispatcher
 
+from phikit import loading
 from phikit.arrays.driver import Driver, driver_for
 from phikit.arrays.operand import CPU, Operand, Spec
 from phikit.dtypes import name_of, part_dtype
 from phikit.errors import ArgumentError, DTypeError
-from phikit.kernels import cache
 from phikit.kernels.call import Call, Step
 from phikit.kernels.cuda.compiler import compile_kernel
 from phikit.kernels.cuda.geometry import ceil_div
@@ -82,7 +82,7 @@ def _load(driver: Driver, kernel: CUDADispatcher, parameters: tuple[types.Array,
     key = driver, kernel, parameters
     if key not in _kernels:
         options = {name: value for name, value in kernel.targetoptions.items() if name in _OPTIONS}
-        with cache.compile_lock:
+        with loading.undisturbed():
             binary = compile_kernel(kernel, parameters, driver.compute_capability, **options)
             _kernels[key] = driver.load(binary)
     return _kernels[key]

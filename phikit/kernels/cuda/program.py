@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
 
+from phikit import loading
 from phikit.arrays.driver import Binary, Driver, driver_for
 from phikit.arrays.operand import CPU, VECTOR_BYTES, Operand
 from phikit.kernels import cache
@@ -122,7 +123,7 @@ _kernels: dict[tuple[Driver, Variant], Any] = {}
 def _load(driver: Driver, launch: Launch) -> Any:
     key = driver, launch.variant
     if key not in _kernels:
-        with cache.compile_lock:
+        with loading.undisturbed():
             if key not in _kernels:
                 _kernels[key] = driver.load(binary_for(launch, driver.compute_capability))
     return _kernels[key]

@@ -10,7 +10,7 @@ import numpy as np
 from phikit.dtypes import INT64, UINT64, DType, integer_dtype
 from phikit.kernels.cpu import walks
 from phikit.kernels.library.bounds import within
-from phikit.meta.indexing import MAX_SIZE
+from phikit.meta.tensor import MAX_SIZE
 
 
 def gather(xp: Any, x: Any, index: Any, *, axis: int) -> Any:

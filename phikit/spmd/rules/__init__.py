@@ -1,12 +1,11 @@
 """The sharding rules, a module for each family of ops."""
 
 import functools
-import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from phikit import dispatch
+from phikit import dispatch, loading
 from phikit.errors import ShardingError
 from phikit.meta.tensor import Inference, MetaTensor
 from phikit.spmd.factors import Factors
@@ -39,7 +38,7 @@ def replace(op: str, function: Callable[..., Factors] | None) -> None:
 @functools.cache
 def declared() -> dict[str, Callable[..., Factors]]:
     for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+        loading.load(f"{__name__}.{module.name}:")
     return _declared
 
 

@@ -13,8 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from phikit import settings
-from phikit.kernels.cache import compile_lock
+from phikit import loading, settings
 from phikit.kernels.cpu import machine
 from phikit.kernels.cpu.runtime import c_api
 
@@ -52,7 +51,7 @@ def hire(helpers: int) -> None:
     """Start workers until there are that many, or as many as the settings allow."""
     if _state[WORKERS] >= min(helpers, _state[LIMIT]):
         return
-    with compile_lock:
+    with loading.lock:
         for seat in range(_state[WORKERS] + 1, min(helpers, _state[LIMIT]) + 1):
             first = SEATS + SEAT_WORDS * seat
             _state[first + LOCK : first + NUMBER + 1] = [_new_lock(), ADDRESS, seat]

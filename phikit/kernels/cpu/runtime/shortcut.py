@@ -28,7 +28,8 @@ GIL_NANOSECONDS = 2000
 
 # The record that all entry points share.
 SHORTCUTS, NONE, ARRAY, TUPLE, LIST, INT, FLOAT, COMPLEX, SCALAR, PACK, POOL = range(11)
-TENSOR, DESCRIBE_TENSOR, IMPLEMENTATION, KEYS, OFFSET, REQUIRES_GRAD, DESCRIBERS = range(11, 18)
+TENSOR, DESCRIBE_TENSOR, IMPLEMENTATION, KEYS, OFFSET, STORAGE, CAPACITY = range(11, 18)
+REQUIRES_GRAD, DESCRIBERS = range(18, 20)
 # An entry point's own record. Its context variables follow, and then a 0.
 SHARED, FALLBACK, PINNED, SERIAL, VARIABLES = range(5)
 # A shortcut's record. It starts like a part of a script, and ends with its `Argument`s.
@@ -92,7 +93,7 @@ _describers: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 _shared = Record.of(
     [
         *(_shortcuts, id(None), np.ndarray, tuple, list, int, float, complex, np.generic),
-        *(c_api.PACK, pool.ADDRESS, 0, 0, 0, 0, 0, "requires_grad", _describers),
+        *(c_api.PACK, pool.ADDRESS, *[0] * (REQUIRES_GRAD - TENSOR), "requires_grad", _describers),
     ]
 )
 forget_all = _shortcuts.clear
@@ -150,7 +151,7 @@ def can_see_into(array: Any, library: DirectLibrary) -> bool:
         return True
     api = c_api.capsule_words(layout.types[0].__dlpack_c_exchange_api__, b"dlpack_exchange_api")
     if api[0] & 0xFFFFFFFF == 1 and api[5]:  # The major version, and the non-owning view.
-        _shared[DESCRIBE_TENSOR : OFFSET + 1] = api[5], *layout[1:]
+        _shared[DESCRIBE_TENSOR : CAPACITY + 1] = api[5], *layout[1:]
         _shared[TENSOR] = id(layout.types[0])
     return False
 

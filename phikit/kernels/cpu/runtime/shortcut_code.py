@@ -150,8 +150,11 @@ def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
         is_on_gpu = read_int(view, DL_DEVICE) != DL_CPU
         write(place, 5, read(pointer, 0) % VECTOR_BYTES if is_on_gpu else 0)
         itemsize = (read(view, DL_RANK_AND_DTYPE) >> DL_BITS_SHIFT & 0xFF) // 8
-        storage = read(pointer, 0) - read(implementation, read(shared, at.OFFSET)) * itemsize
-        if rank > LONGEST or not read(view, DL_DATA) or not storage:
+        skipped = read(implementation, read(shared, at.OFFSET)) * itemsize
+        if rank > LONGEST or not read(view, DL_DATA) or read(pointer, 0) == skipped:
+            return 0
+        capacity = read(read(implementation, read(shared, at.STORAGE)), read(shared, at.CAPACITY))
+        if skipped + _reach(shape, strides, rank) * itemsize > capacity:
             return 0
     else:
         describe = dict_item(read(shared, at.DESCRIBERS), kind)
@@ -159,6 +162,16 @@ def _describe_array(shared: int, operand: int, place: int, pointer: int) -> int:
     _copy(shape, place + words * WORD, rank)
     _copy(strides, place + (words + rank) * WORD, rank)
     return words + 2 * rank
+
+
+@inline
+def _reach(shape: int, strides: int, rank: int) -> int:
+    """The elements from a tensor's first to its last."""
+    reach = 1
+    while rank > 0:
+        rank -= 1
+        reach += (read(shape, rank) - 1) * read(strides, rank)
+    return reach
 
 
 @inline
