@@ -7,17 +7,6 @@ from typing import Any, NamedTuple
 import phikit as pk
 from benchmarks.formulas import FORMULAS, written_for
 
-DTYPES = (
-    "float32",
-    "float64",
-    "float16",
-    "bfloat16",
-    "int8",
-    "int32",
-    "int64",
-    "bool",
-    "complex64",
-)
 FUSED_DTYPES = ("float32", "bfloat16")
 
 Make = Callable[..., Any]

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.gpu_cases import CASES, DTYPES, FUSED_CASES, FUSED_DTYPES, Case
+from benchmarks.cases import DTYPES
+from benchmarks.gpu_cases import CASES, FUSED_CASES, FUSED_DTYPES, Case
 from phikit.arrays.adopt import adopt
 from phikit.arrays.operand import VECTOR_BYTES
 from phikit.dtypes import as_dtype

@@ -13,6 +13,7 @@ from phikit.ops.library import callers
 from phikit.spmd import choice, proof
 from phikit.spmd.local import Program, view
 from phikit.spmd.propagation import Answer, is_differentiable
+from phikit.spmd.sharding import Sharding
 from phikit.spmd.tensor import ShardedArray
 from phikit.trace.graph import INDEX, INPUT, LITERAL, RESULT, VIEWS, Graph, LibraryCall, Node
 from tests.twins import TWINS
@@ -149,7 +150,8 @@ class Case(proof.Case):
         expected = _gradients([results[i] for i in seeded], grads, [whole[i] for i in wrt])
 
         rule = answer.propagator.rule
-        chosen = choice.with_splits(rule, mesh, answer.choice.splits)
+        replicated = [Sharding.replicated(x.ndim) for x in rule.operands]
+        chosen = choice._Search(rule, mesh, replicated).choice(answer.choice.splits, {})
         forward = Answer(answer.propagator, rule, mesh, chosen.inputs, chosen)
         inputs = []
         for i, (x, sharding) in enumerate(zip(self.values, forward.needed, strict=True)):

@@ -22,10 +22,10 @@ def start(script, **environment):
     )
 
 
-def finish(process):
+def finish(process, seconds=300):
     """What the script printed. It must end well, and a hang counts as a failure."""
     try:
-        printed, errors = process.communicate(timeout=300)
+        printed, errors = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == 0, errors

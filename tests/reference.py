@@ -172,4 +172,8 @@ def assert_reduction(op, got, x, axis=None, *, keepdims=False):
             exact, error = np.sum(wide, **where), 8 * eps * np.sum(abs(wide), **where)
             if op == "mean":
                 exact, error = exact / count, error / count
+            elif dtype.kind == "c":  # One part may be infinite and the other not.
+                size = np.sum(abs(np.nan_to_num(wide, nan=0, posinf=0, neginf=0)), **where)
+                error, part = 8 * eps * np.asarray(size)[..., None], got.real.dtype
+                return assert_within(_parts(got), _parts(np.asarray(exact)), error, part)
         assert_within(got, exact, error, dtype)

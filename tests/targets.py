@@ -81,7 +81,6 @@ class ExecutorDriver:
 
     name = "NVIDIA H100 (PTX executor)"
     compute_capability = (9, 0)
-    multiprocessors = 132
     addresses = None
 
     def __init__(self, memory: Memory):

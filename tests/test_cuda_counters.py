@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import phikit as pk
-from benchmarks.gpu_cases import CASES, DTYPES, FUSED_CASES, FUSED_DTYPES
+from benchmarks.cases import DTYPES
+from benchmarks.gpu_cases import CASES, FUSED_CASES, FUSED_DTYPES
 from benchmarks.gpu_counters import executed, inputs_of, launches_of, measure, resources_of
 from phikit import dispatch
 from phikit.dtypes import NAMES

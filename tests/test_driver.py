@@ -74,7 +74,6 @@ def current_context():
 def test_the_device_describes_itself(gpu):
     assert gpu.driver.name.isprintable() and gpu.driver.name == gpu.driver.name.strip() != ""
     assert gpu.driver.compute_capability >= (5, 0)
-    assert gpu.driver.multiprocessors > 0
 
 
 def test_ops_run_on_uploaded_arrays(gpu):

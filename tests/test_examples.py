@@ -59,7 +59,10 @@ def assert_agree(results, answers):
         epsilon = float(ml_dtypes.finfo(result.dtype).eps)
         scale = np.abs(widened(answer)[np.isfinite(widened(answer))]).max(initial=1)
         slack = 64 * min(epsilon, float(np.finfo("float32").eps)) * scale
-        np.testing.assert_allclose(widened(result), widened(answer), rtol=epsilon, atol=slack)
+        with np.errstate(over="ignore"):
+            rounded = widened(answer.astype(result.dtype))
+        answer = np.where(np.isinf(rounded), rounded, widened(answer))  # Beyond its range.
+        np.testing.assert_allclose(widened(result), answer, rtol=epsilon, atol=slack)
 
 
 def described(x):

@@ -33,3 +33,10 @@ def test_one_wrong_element_in_a_thousand_is_found(cpu, request):
     with pytest.raises(AssertionError, match=r"differ\. At .* got \S*77"):
         for theme in range(20):
             check(cpu, "arithmetic", theme, range(20))
+
+
+@pytest.mark.parametrize("op", ["cumsum", "argsort"])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_finding_a_0d_array_has_one_axis_to_scan(op, axis):
+    x = np.array(3)
+    np.testing.assert_array_equal(getattr(pk, op)(x, axis), getattr(np, op)(x, axis), strict=True)

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import pydoc
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,22 @@ import pytest
 
 import phikit as pk
 from tests.samples import ELEMENTWISE, REDUCTIONS
+
+PACKAGE = Path(pk.__file__).parent
+LAYERS = "errors loading dtypes settings dispatch meta arrays trace kernels spmd ops planning"
+
+
+@pytest.mark.parametrize("layer", LAYERS.split())
+def test_imports_flow_one_way(layer):
+    """Names that are loaded late count as imports too."""
+    layers = LAYERS.split()
+    assert {path.stem for path in PACKAGE.glob("[a-z]*")} == {*layers, "py"}
+    allowed = {*layers[: layers.index(layer) + 1]} - ({"kernels"} if layer == "spmd" else set())
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
+        source = re.sub(r">>> .*", "", path.read_text("utf-8"))
+        assert not re.search(r"import phikit\b(?!\.)|from \.", source), path
+        named = re.findall(r"(?:\bphikit\.(?=\w)|from phikit import )(\w+(?:, \w+)*)", source)
+        assert {name for each in named for name in each.split(", ")} <= allowed, path
 
 
 def test_importing_and_inferring_shapes_load_no_heavy_library():

@@ -9,15 +9,18 @@ import numpy as np
 import torch
 
 import phikit as pk
-from benchmarks.library import Maker, Workload, workload
+from benchmarks.library import WORKLOADS, Maker, Workload, workload
 
 
 def _making(
     make: Maker, ours: Callable[..., Any], theirs: Callable[..., Any], accepts: Any = None
 ) -> Workload:
     """`ours` and `theirs` take the keywords `dtype` and `device`."""
+    outer = [None] * (ours(dtype=make.dtype, device="meta").ndim - 1)
 
     def on_device_of(x: Any) -> Any:
+        if type(x) is pk.spmd.ShardedArray:
+            return ours(dtype=make.dtype, device=pk.spmd.Layout(x.mesh, (*outer, *x.spec)))
         return ours(dtype=make.dtype, device=getattr(x, "device", "meta"))
 
     return Workload(
@@ -48,9 +51,37 @@ def ones(make: Maker) -> Workload:
 
 
 @workload
-def full_like(make: Maker) -> Workload:
-    x = make.floats(*make.shape(2))
-    return Workload([x], lambda x: pk.full_like(x, 2.5), lambda x: torch.full_like(x, 2.5))
+def empty(make: Maker) -> Workload:
+    return _of_count(make, pk.empty, torch.empty, lambda x: x.size == make.count)
+
+
+@workload
+def full(make: Maker) -> Workload:
+    return _making(make, *(partial(each.full, (make.count,), 2.5) for each in (pk, torch)))
+
+
+@workload
+def assign_value(make: Maker) -> Workload:
+    values = make.floats(min(make.count, 100_000)).tolist()
+    ours = partial(pk.assign_value, (len(values),), values=values)
+    return _making(make, ours, partial(torch.tensor, values))
+
+
+def _like(make: Maker, op: str, *arguments: Any, accepts: Any = None) -> Workload:
+    ours, theirs = getattr(pk, op), getattr(torch, op)
+    calls = (lambda x: ours(x, *arguments)), (lambda x: theirs(x, *arguments))
+    return Workload([make.floats(*make.shape(2))], *calls, accepts)
+
+
+WORKLOADS["empty_like"] = lambda make: _like(make, "empty_like", accepts=lambda x: x.ndim == 2)
+WORKLOADS["full_like"] = lambda make: _like(make, "full_like", 2.5)
+WORKLOADS["ones_like"] = lambda make: _like(make, "ones_like")
+WORKLOADS["zeros_like"] = lambda make: _like(make, "zeros_like")
+
+
+@workload
+def range(make: Maker) -> Workload:
+    return _making(make, partial(pk.range, 1, make.count), partial(torch.arange, 1, make.count + 1))
 
 
 @workload
@@ -64,14 +95,16 @@ def eye(make: Maker) -> Workload:
     return _making(make, partial(pk.eye, *shape), partial(torch.eye, *shape))
 
 
-@workload
-def tril_indices(make: Maker) -> Workload:
-    n = math.isqrt(make.count)
+def _triangle(op: str, make: Maker) -> Workload:
+    n, ours, theirs = math.isqrt(make.count), getattr(pk, op), getattr(torch, op)
     return _making(
         make,
-        lambda dtype, device: pk.tril_indices(n, n, device=device),
-        lambda dtype, device: torch.tril_indices(n, n, device=device),
+        lambda dtype, device: ours(n, n, device=device),
+        lambda dtype, device: theirs(n, n, device=device),
     )
+
+
+WORKLOADS.update({op: partial(_triangle, op) for op in ("tril_indices", "triu_indices")})
 
 
 @workload
@@ -119,6 +152,16 @@ def _filled(make: Maker, value: float) -> np.ndarray:
 @workload
 def bernoulli(make: Maker) -> Workload:
     return Workload([_filled(make, 0.5)], pk.bernoulli, torch.bernoulli, _has_moments(0.5, 0.5))
+
+
+@workload
+def random(make: Maker) -> Workload:
+    return Workload(
+        [_filled(make, 0)],
+        lambda x: pk.random(x, 0, 101),
+        lambda x: torch.randint_like(x, 0, 101),
+        _has_moments(50, math.sqrt(850)),
+    )
 
 
 @workload

@@ -11,6 +11,7 @@ from phikit import loading
 from phikit.arrays import foreign, host
 from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
 from phikit.arrays.operand import Operand
+from phikit.dispatch import by_name
 from phikit.dtypes import NUMBERS, as_dtype
 from phikit.meta import MetaTensor, Number
 
@@ -48,6 +49,7 @@ def _describer_of(kind: type) -> Callable[[Any, str], Operand]:
 _NUMBERS = {kind: Number(kind) for kind in NUMBERS}
 
 
+@by_name.offer
 def meta_of(thing: Any, argument: str) -> MetaTensor:
     """The shape and dtype of an array, a Python number or a MetaTensor."""
     kind = type(thing)

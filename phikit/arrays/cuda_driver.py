@@ -64,12 +64,11 @@ class CudaDriver:
         if not 0 <= ordinal < (count := _count_devices()):
             raise DeviceError(f"there is no cuda:{ordinal}, expected cuda:0 to cuda:{count - 1}")
         device, names = _check(cu.cuDeviceGet, ordinal), cu.CUdevice_attribute
-        major, minor, self.multiprocessors = (
+        major, minor = (
             _check(cu.cuDeviceGetAttribute, attribute, device)
             for attribute in (
                 names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                 names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                names.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             )
         )
         self.compute_capability = major, minor

@@ -13,7 +13,7 @@ from phikit.arrays.operand import VECTOR_BYTES, Describer, Device, DirectLibrary
 from phikit.dispatch import by_name
 from phikit.dtypes import DType, name_of
 from phikit.errors import DeviceError, ShapeError
-from phikit.meta.manners import Manners
+from phikit.meta.manners import Convertible, Manners
 from phikit.meta.views import View
 
 _NO_STREAM = -1
@@ -35,7 +35,7 @@ class Allocation:
             self._driver.free(self.pointer, DEFAULT_STREAM)
 
 
-class DeviceArray(Manners):
+class DeviceArray(Convertible, Manners):
     """An array in GPU memory, from `pk.to_device` or from an op. `pk.to_host` gives its values.
 
     It has an array's operators and views. Work on it is ordered on CUDA's default stream, which,
@@ -100,18 +100,6 @@ class DeviceArray(Manners):
         value = np.empty((), self.dtype)
         driver_for(self.device.ordinal).copy_to_host(value, self._pointer, DEFAULT_STREAM)
         return value.item()
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
 
     def __repr__(self) -> str:
         sizes = ", ".join(map(str, self.shape))

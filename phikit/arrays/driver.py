@@ -44,7 +44,6 @@ class Driver(Protocol):
 
     name: str
     compute_capability: tuple[int, int]
-    multiprocessors: int
     addresses: Addresses | None
 
     def load(self, binary: Binary) -> Any: ...

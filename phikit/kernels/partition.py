@@ -5,6 +5,8 @@ their results goes into that kernel too, for as long as it keeps their shape. Al
 work is done again in each kernel that needs it, which costs less than a trip through memory.
 """
 
+import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +25,8 @@ from phikit.trace.graph import DIMS, INDEX, INPUT, LITERAL, RESHAPE, SLICE, Grap
 
 MAX_OPERANDS = 256
 """Of one kernel. The CPU keeps their pointers in a frame of fixed size."""
+MAX_STEPS = 256
+"""Behind a value, before it is stored. A kernel's compile time grows faster than its length."""
 
 Dims = tuple[int | None, ...]
 """For each dim of a node, the dim of a kernel's loop that it goes along. None if its size is 1."""
@@ -91,11 +95,29 @@ class _Partition:
         self.stored: dict[tuple[int, DType], _Buffer] = {}
         self.temporaries: list[int] = []
         self.free_layouts: set[_Buffer] = set()
+        self.steps: list[int] = []
+        """For each node, a bit for each of the nodes that a kernel computes on the way to it."""
         for position, node in enumerate(self.nodes):
             if node.op == INPUT:
                 spec = inputs[node.detail]
                 self.views[position] = _View(_Buffer(position, spec, 0, node.detail), spec)
             self.ready.append(self._admit(position, node, fuses))
+            self.steps.append(self._steps_behind(position, node))
+
+    def _steps_behind(self, position: int, node: Node) -> int:
+        if position in self.views or node.op in (LITERAL, INDEX):
+            return 0
+        steps = functools.reduce(operator.or_, [self.steps[each] for each in node.arguments])
+        if node.op == DIMS:
+            return steps
+        if node.detail.reduced is not None:
+            return 0
+        if steps.bit_count() < MAX_STEPS:
+            return steps | 1 << position
+        self.owned.pop(position, None)
+        self.views[position] = self._stored_view(position)
+        self.ready[position] = self.views[position].buffer.group
+        return 0
 
     def _admit(self, position: int, node: Node, fuses: Callable[[str], bool]) -> int:
         """Decide where a node is computed, and return the last group that it needs."""
@@ -205,7 +227,8 @@ class _Partition:
         while self.nodes[position].op == RESHAPE:  # Row-major memory serves for either shape.
             (position,) = self.nodes[position].arguments
         view = self.views.get(position)
-        if view and view.buffer.node == position and view.buffer.slot is None:
+        is_unread = view and view.buffer.node == position and view.buffer.slot is None
+        if view and is_unread and view.spec.dtype == self.nodes[output].dtype:
             buffer = view.buffer
         else:
             buffer = self._new_buffer(position, self.nodes[output].dtype)
@@ -264,7 +287,7 @@ class _Partition:
     def _is_read(self, position: int, group: int) -> bool:
         if position in self.owned and self.nodes[position].op != DIMS:
             return self.ready[position] < group
-        return position in self.views
+        return position in self.views and self.views[position].buffer.group < group
 
     def _uses(self, group: int, roots: Sequence[Use]) -> list[Use]:
         """All that a kernel computes or reads, in an order to do it in."""

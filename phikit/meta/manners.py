@@ -40,6 +40,26 @@ def _is_comparable(thing: Any) -> bool:
     return isinstance(thing, int | float | complex | list) or hasattr(thing, "shape")
 
 
+class Convertible:
+    """For a kind of array that has data: one of a single element converts to a Python number."""
+
+    __slots__ = ()
+
+    item: Callable[[], Any]
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+
 class Manners:
     """Makes a class with a `shape` behave as an array. Each op is also a method: `x.sum(0)`.
 

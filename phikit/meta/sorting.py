@@ -10,14 +10,16 @@ from phikit.meta.tensor import Checked, MetaTensor, Shape, as_flag
 
 
 def sort(x: MetaTensor, axis: Any, descending: Any) -> Checked:
-    dim, shape = dim_or_flat(x, axis)
-    attributes = {"axis": dim, "descending": as_flag(descending, "descending")}
-    return Checked(MetaTensor.trusted(shape, x.dtype), attributes)
+    result, attributes, _ = argsort(x, axis, descending)
+    if axis is not None:
+        as_dim(axis, x)  # Unlike the others, NumPy's sort finds no axis in a 0-d array.
+    return Checked(MetaTensor.trusted(result.shape, x.dtype), attributes)
 
 
 def argsort(x: MetaTensor, axis: Any, descending: Any) -> Checked:
-    result, attributes, _ = sort(x, axis, descending)
-    return Checked(MetaTensor.trusted(result.shape, INT64), attributes)
+    dim, shape = dim_or_flat(x, axis)
+    attributes = {"axis": dim, "descending": as_flag(descending, "descending")}
+    return Checked(MetaTensor.trusted(shape, INT64), attributes)
 
 
 def topk(x: MetaTensor, k: Any, axis: Any, largest: Any) -> Checked:
@@ -63,4 +65,5 @@ def nonzero(x: MetaTensor, as_tuple: Any) -> Checked:
 def dim_or_flat(x: MetaTensor, axis: Any) -> tuple[int | None, Shape]:
     """The dim that an op works along and the shape that it sees. None flattens `x`."""
     check_array("x", x)
-    return (None, (x.size,)) if axis is None else (as_dim(axis, x), x.shape)
+    dim = None if axis is None else as_dim(axis, x, added=not x.ndim)  # NumPy takes 0-d as 1-d.
+    return (None, (x.size,)) if dim is None or not x.ndim else (dim, x.shape)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phikit import loading
+from phikit.dispatch import by_name
 from phikit.dtypes import BOOL, DType, as_dtype, name_of
 from phikit.errors import ArgumentError, ShapeError, TooLargeError, raised_by
 from phikit.meta.manners import Manners
@@ -63,7 +63,7 @@ class MetaTensor(Manners):
             or type(dtype).__module__ == "torch"
         )
         if not is_described:  # Only its protocols can tell, and they belong to a later layer.
-            array = loading.load("phikit.arrays.adopt:meta_of")(array, "array")
+            array = by_name.meta_of(array, "array")
         return MetaTensor(array.shape, as_dtype(array.dtype, "array"))
 
     @property

@@ -73,9 +73,6 @@ def fuse[Function: Callable[..., Any]](function: Function) -> Function:
     return fused  # type: ignore[return-value]
 
 
-dispatch.by_name.fuse = fuse
-
-
 def fused_op(name: str, function: Callable[..., Any], operands: int = 1) -> Replaying:
     """`run(*arguments)` is one of phikit's own functions, fused. These need no watching.
 

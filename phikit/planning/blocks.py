@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from phikit.dispatch import by_name
 from phikit.planning.svg import LINE_HEIGHT, Canvas, markup, width_of
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.sharding import Axes, bounds
@@ -42,6 +43,7 @@ class _Cell(NamedTuple):
         return f"{self.devices[0]},{self.devices[1]},…,{self.devices[-1]}"
 
 
+@by_name.offer
 def picture_of(x: ShardedTensor) -> str:
     """An SVG element, for a page of HTML."""
     title = f"{x}{x.sharding} on {x.mesh}"

@@ -100,12 +100,6 @@ def reverse(
     return min(choices, key=rank) if len(choices) > 1 else choices[0]
 
 
-def with_splits(rule: Rule, mesh: Mesh, splits: Splits) -> Choice:
-    """The choice that splits these factors, and keeps nothing else pending."""
-    given = [Sharding.replicated(x.ndim) for x in rule.operands]
-    return _Search(rule, mesh, given).choice(splits, {})
-
-
 def moved(x: MetaTensor, mesh: Mesh, source: Sharding, target: Sharding) -> int:
     return 0 if source == target else cost(x.shape, x.dtype.itemsize, mesh, source, target)
 

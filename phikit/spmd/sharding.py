@@ -90,7 +90,7 @@ class Sharding(_Fields):
 
 def check_mesh(mesh: Any) -> Mesh:
     if not isinstance(mesh, Mesh):
-        raise ArgumentError(f"argument 'mesh' is {mesh!r}, expected a phikit.Mesh")
+        raise ArgumentError(f"argument 'mesh' is {mesh!r}, expected a pk.Mesh")
     return mesh
 
 

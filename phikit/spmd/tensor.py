@@ -7,8 +7,10 @@ import numpy as np
 
 from phikit import loading
 from phikit.arrays.adopt import meta_of
+from phikit.dispatch import by_name
 from phikit.dtypes import DType, kind_of, name_of
 from phikit.errors import ArgumentError, DTypeError, ShapeError, ShardingError, raised_by
+from phikit.meta.manners import Convertible
 from phikit.meta.tensor import MetaTensor, Shape
 from phikit.spmd import buffers, collectives, events
 from phikit.spmd.mesh import Mesh
@@ -101,10 +103,10 @@ class ShardedTensor(MetaTensor):
         )
 
     def _repr_html_(self) -> str:
-        return loading.load("phikit.planning.blocks:picture_of")(self)
+        return by_name.picture_of(self)
 
 
-class ShardedArray(ShardedTensor):
+class ShardedArray(Convertible, ShardedTensor):
     """A sharded tensor with data. Each device's shard is an ordinary array in memory of its own.
 
     `pk.shard`, `pk.spmd.from_local`, `pk.spmd.from_blocks` and ops make these.
@@ -133,18 +135,6 @@ class ShardedArray(ShardedTensor):
         if self.size != 1:
             raise ShapeError(f"item: {self} has {self.size} elements, expected 1")
         return self._gathered_for("item").item()
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if copy is False:

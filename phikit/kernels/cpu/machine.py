@@ -29,10 +29,6 @@ class Processor(NamedTuple):
         )
 
     @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
-    @property
     def converts_float16(self) -> bool:
         return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
 
