@@ -34,10 +34,11 @@ def drawn(seed: int) -> Iterator[tuple[Suite, Case]]:
     """Each op once small and once large."""
     for name in ("ops", "functions", "library"):
         suite, chosen = SUITES[name], {}
-        listed = [case for case in suite.draw(seed, "cpu") if case.size != "beyond-cache"]
-        for case in random.Random(seed).sample(listed, len(listed)):
-            if case.layout != "reversed":  # No tensor is.
-                chosen.setdefault((case.op, case.is_small), case)
+        for extra in range(8):  # Until each has had a draw that is quick to make.
+            listed = suite.draw(seed + 100 * extra, "cpu")
+            for case in random.Random(seed).sample(listed, len(listed)):
+                if case.size != "beyond-cache" and case.layout != "reversed":  # No tensor is.
+                    chosen.setdefault((case.op, case.is_small), case)
         yield from ((suite, chosen[key]) for key in sorted(chosen))
 
 
@@ -74,14 +75,15 @@ def calls_of(suite: Suite, case: Case) -> dict[str, Callable[[], Any]]:
 def microseconds(call: Callable[[], Any]) -> float:
     time.sleep(SETTLING_SECONDS)
     number = math.ceil(0.002 / min(timeit.repeat(call, number=1, repeat=4)))
-    return min(timeit.repeat(call, number=number, repeat=5)) / number * 1e6
+    return min(timeit.repeat(call, number=number, repeat=3)) / number * 1e6
 
 
 def times_of(suite: Suite, case: Case) -> dict[str, float]:
-    calls, times = calls_of(suite, case), {}
-    for name, call in calls.items():
+    """In turns, as a shared machine changes speed from one second to the next."""
+    times: dict[str, float] = {}
+    for name, call in [*calls_of(suite, case).items()] * 3:
         try:
-            times[name] = microseconds(call)
+            times[name] = min(microseconds(call), times.get(name, math.inf))
         except (NotImplementedError, RuntimeError):
             if not name.startswith("PyTorch"):
                 raise

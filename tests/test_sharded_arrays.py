@@ -119,7 +119,7 @@ def test_bad_pieces(pieces, options, error, message):
 def test_bad_meshes_and_reductions():
     with pytest.raises(ShardingError, match=r"^shard: argument 'x' is on Mesh\(a=2\), expected"):
         pk.shard(pk.shard(WHOLE, PAIR), MESH)
-    with pytest.raises(ArgumentError, match=r"'mesh' is \(2, 3\), expected a phikit.Mesh"):
+    with pytest.raises(ArgumentError, match=r"'mesh' is \(2, 3\), expected a pk.Mesh"):
         pk.shard(WHOLE, (2, 3))
     with pytest.raises(DTypeError, match="float32, expected bool for 'any' along 'a'"):
         pk.shard(WHOLE, PAIR, partial={"a": "any"})

@@ -103,7 +103,7 @@ class Replaying(Interceptable, ABC):
             result = self.infer(arguments)
             if len(self._inferred) >= MAX_PLANS:
                 self._inferred.clear()
-            if type(result) is MetaTensor:  # The caller might change a list.
+            if type(result) in (MetaTensor, tuple):  # The caller might change a list.
                 self._inferred[key] = result
         return result
 

@@ -11,13 +11,14 @@ import numpy as np
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.device_array import DEVICE_ARRAYS
 from phikit.arrays.driver import DEFAULT_STREAM
-from phikit.arrays.operand import CPU, Device, Spec, dense_strides
+from phikit.arrays.operand import CPU, Device, DirectLibrary, Spec, dense_strides
 from phikit.dtypes import FLOAT64, INT64, UINT64, as_dtype
 from phikit.errors import ArgumentError, raised_by
 from phikit.meta import MetaTensor, creation
 from phikit.meta.tensor import checked_result
-from phikit.ops.call import Caller, observer
+from phikit.ops.call import Caller, Replaying, observer
 from phikit.ops.grid import Grid, generating
+from phikit.ops.library import PATIENCE
 from phikit.ops.logic import where
 from phikit.ops.making import Maker, Recipe, as_device
 from phikit.ops.registry import define, public, publish
@@ -117,6 +118,25 @@ def _elsewhere(name: str, make: Any, x: Any, dtype: Any, device: Any, *value: An
         return make(model.shape, *value, model.dtype if dtype is None else dtype, device=device)
 
 
+class _EmptyLike(Replaying):
+    """The one op on data that runs no kernel."""
+
+    patience = PATIENCE
+
+    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any:
+        x, dtype = arguments
+        (shape, _, given, where, *_), _, _, library, _, stream = adopt(x, "x")
+        dtype = checked_result(shape, as_dtype(given if dtype is None else dtype)).dtype
+        spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, where)
+        if self.note(library) and fingerprint and isinstance(library, DirectLibrary):
+            new_array = library.factory(spec)
+            self.remember(fingerprint, lambda _: new_array(), arguments, [0])
+        return library.allocator(spec)(stream).array
+
+
+_empty_like = _EmptyLike("empty_like", [1])
+
+
 @public
 def empty_like(x: Any, dtype: Any = None, *, device: Any = None) -> Any:
     """Like `full_like`, but the values are whatever the memory held, and it is row-major."""
@@ -124,12 +144,7 @@ def empty_like(x: Any, dtype: Any = None, *, device: Any = None) -> Any:
         return _elsewhere("empty_like", empty, x, dtype, device)
     if isinstance(x, MetaTensor) or observer.get():
         return _fill_like["empty_like"].run(x, 0, None, dtype)
-    with raised_by("empty_like"):
-        (shape, _, given, where, *_), _, _, library, _, stream = adopt(x, "x")
-        dtype = as_dtype(given if dtype is None else dtype)
-        checked_result(shape, dtype)
-        spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, where)
-        return library.allocator(spec)(stream).array
+    return _empty_like.run(x, dtype)
 
 
 @public
@@ -174,8 +189,9 @@ def assign_value(
         if values is None:
             raise ArgumentError(f"argument 'values' is None, expected {whole.size} numbers")
         part = functools.partial(_part_of, attributes["values"].reshape(whole.shape))
-        is_sharded = hasattr(device, "build") and block is None
-        return device.build("assign_value", whole, part) if is_sharded else part(block, device)
+        if hasattr(device, "maker") and block is None:
+            return device.maker("assign_value", whole, lambda *at: lambda: part(*at))()
+        return part(block, device)
 
 
 def _part_of(array: Any, block: Any, device: Any) -> Any:

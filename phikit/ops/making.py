@@ -91,32 +91,37 @@ class Maker:
         self._known: dict[Any, Callable[[], Any]] = {}
         dispatch.on_change.append(self._known.clear)
 
-    def make(self, *arguments: Any) -> Any:
-        is_watched = current_recorder.get() or observer.get()
-        key = None if is_watched else tuple(map(frozen, arguments))
+    def make(self, device: Any, *arguments: Any) -> Any:
+        key, is_layout = None, device is not None and hasattr(device, "maker")
+        if not (current_recorder.get() or observer.get()):
+            key = device.key if is_layout else frozen(device), *map(frozen, arguments)
         if run := self._known.get(key):
             return run()
-        device, block, *given = arguments
+        block, *given = arguments
         with raised_by(self.name):
             whole, attributes, _ = self.infer(*given)
-            if hasattr(device, "build"):
-                return self._laid_out(device, block, whole, attributes)
-            run = self._plan(whole, attributes, block, device)
+            run = (self._laid_out if is_layout else self._plan)(whole, attributes, block, device)
             if key:
                 if len(self._known) >= MAX_PLANS:
                     self._known.clear()
                 self._known[key] = run
             return run()
 
-    def _laid_out(self, layout: Any, block: Any, whole: MetaTensor, attributes: Attributes) -> Any:
+    def _laid_out(
+        self, whole: MetaTensor, attributes: Attributes, block: Any, layout: Any
+    ) -> Callable[[], Any]:
         """A `spmd.Layout` asks for one block for each of its devices. They share a seed."""
         if block is not None:
             raise ArgumentError(f"argument 'block' is given for {layout}, expected one device")
-        if attributes.get("seed", 0) is None:
+        if attributes.get("seed", 0) is not None:
+            return layout.maker(self.name, whole, functools.partial(self._plan, whole, attributes))
+
+        def with_next_seed() -> Any:
             recorder = current_recorder.get()
             seed = traced_seed(recorder) if recorder else layout.agreed(next_seed())
-            attributes = {**attributes, "seed": seed}
-        return layout.build(self.name, whole, lambda *at: self._plan(whole, attributes, *at)())
+            return self._laid_out(whole, {**attributes, "seed": seed}, None, layout)()
+
+        return with_next_seed
 
     def _plan(
         self, whole: MetaTensor, attributes: Attributes, block: Any, device: Any

@@ -70,11 +70,17 @@ def _work_of(name: str, work: Graph | Node, graph: Graph, xp: Any) -> _Work:
     if work.op in VIEWS:
         take = views.plan(xp)(work.view, len(graph.nodes[work.arguments[0]].shape))
         return lambda x: [take(x)]
-    return functools.partial(_call, library.callers[work.op], work.detail)
+    return _library_work(library.callers[work.op], work.detail)
 
 
-def _call(caller: library.LibraryCaller, call: LibraryCall, *arrays: Any) -> Sequence[Any]:
-    if call.numbers:
-        arrays = tuple(x.item() if i in call.numbers else x for i, x in enumerate(arrays))
-    results = caller.run(*call.operands_from(arrays), *[value for _, value in call.attributes])
-    return results if isinstance(results, (tuple, list)) else [results]
+def _library_work(caller: library.LibraryCaller, call: LibraryCall) -> _Work:
+    attributes = [value for _, value in call.attributes]
+    is_in_order = call.form == (*range(len(call.form)),)
+
+    def work(*arrays: Any) -> Sequence[Any]:
+        if call.numbers:
+            arrays = tuple(x.item() if i in call.numbers else x for i, x in enumerate(arrays))
+        results = caller.run(*(arrays if is_in_order else call.operands_from(arrays)), *attributes)
+        return results if isinstance(results, (tuple, list)) else [results]
+
+    return work

@@ -88,7 +88,7 @@ def named_in_full(arguments: Sequence[Any], operands: Container[int]) -> list[An
     """What must be held to know this call by its fingerprint, if that says all there is to say."""
     for position, thing in enumerate(arguments):
         if position not in operands:
-            if not all(map(_is_its_identity, _items(thing))):
+            if not all(map(_cannot_change, _items(thing))):
                 return None
         elif thing is not None and type(thing) not in _SCALARS:
             found = _passed(arguments, position, adopt(thing, str(position)))
@@ -162,6 +162,11 @@ def _items(thing: Any) -> Sequence[Any]:
 def _is_its_identity(value: Any) -> bool:
     """Fresh NumPy scalars are constant too, but each would only add a shortcut never to be used."""
     return is_constant(value) and not isinstance(value, np.generic)
+
+
+def _cannot_change(value: Any) -> bool:
+    """Also a tuple within a tuple, as in the widths of `pad`."""
+    return all(map(_cannot_change, value)) if type(value) is tuple else _is_its_identity(value)
 
 
 def _named_by(arguments: Sequence[Any]) -> list[Any]:

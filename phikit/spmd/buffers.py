@@ -1,5 +1,6 @@
 """Allocates, copies and fills shards, whatever their library and device."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,17 @@ def part(array: Any, index: Block) -> Any:
 def empty(like: Any, shape: tuple[int, ...], dtype: DType | None = None) -> Any:
     """New row-major memory of the library, device and by default the dtype of `like`."""
     if type(like) is np.ndarray:
-        made = MetaTensor.trusted(shape, dtype or like.dtype)
-        return by_name.recycling(np.empty, host.NUMPY, made)(shape, made.dtype)
+        return _host_allocator(shape, dtype or like.dtype)()
     model = adopt(like, "like")
     dtype = dtype or as_dtype(model.spec.dtype)
     spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, model.spec.device)
     return model.library.allocator(spec)(model.stream).array
+
+
+@functools.lru_cache(maxsize=1024)
+def _host_allocator(shape: tuple[int, ...], dtype: DType) -> Any:
+    new_array = functools.partial(np.empty, shape, dtype)
+    return by_name.recycling(new_array, host.NUMPY, MetaTensor.trusted(shape, dtype))
 
 
 def copied(array: Any) -> Any:

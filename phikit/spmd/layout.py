@@ -12,6 +12,7 @@ from phikit.spmd import events
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.sharding import Block, Sharding, check_mesh
 from phikit.spmd.tensor import ShardedArray, ShardedTensor
+from phikit.trace.containers import frozen
 from phikit.trace.scope import current_recorder
 
 
@@ -40,20 +41,32 @@ class Layout:
                 f"expected {count}, one for each device of this process"
             )
 
-    def build(self, op: str, whole: MetaTensor, make: Callable[[Block, Any], Any]) -> ShardedTensor:
-        """The array of which `make(block, device)` gives any part."""
+    @property
+    def key(self) -> Any:
+        return self.mesh, frozen(self.spec), frozen(self.device)
+
+    def maker(
+        self, op: str, whole: MetaTensor, plan: Callable[[Block, Any], Callable[[], Any]]
+    ) -> Callable[[], ShardedTensor]:
+        """What makes the array of which `plan(block, device)` makes any part."""
         if current_recorder.get() is not None:
             raise TraceError(
                 "argument 'device' is a Layout, expected none in a fused function, where what is "
                 "made is split as the arrays that it meets are"
             )
         mesh, sharding = self.mesh, Sharding.parse(self.mesh, whole.ndim, self.spec)
-        result = ShardedTensor(whole.shape, whole.dtype, mesh, sharding)
+        layout, parts = (whole.shape, whole.dtype, mesh, sharding), []
         if self.device != "meta":
-            shards = [*map(make, map(result.block, mesh.devices_with_data), self._places())]
-            result = ShardedArray(whole.shape, whole.dtype, mesh, sharding, shards)
-        events.emit(events.Computation(op, (), (result,)))
-        return result
+            blocks = [sharding.block(whole.shape, mesh, each) for each in mesh.devices_with_data]
+            parts = [*map(plan, blocks, self._places())]
+
+        def make() -> ShardedTensor:
+            shards = [part() for part in parts]
+            result = ShardedArray(*layout, shards) if parts else ShardedTensor(*layout)
+            events.emit(events.Computation(op, (), (result,)))
+            return result
+
+        return make
 
     def agreed(self, seed: int) -> int:
         """The seed that device 0 drew, as ranks may have been seeded apart."""

@@ -38,10 +38,11 @@ class LibraryCall(NamedTuple):
     """The indices of the arguments that were Python numbers, and so had no dtype of their own."""
 
     def operands_from(self, arguments: Sequence[Any]) -> list[Any]:
+        # No closure that calls itself: it would hold the arrays until the next garbage collection.
         def taken(at: Any) -> Any:
-            return [*map(taken, at)] if type(at) is tuple else None if at is None else arguments[at]
+            return None if at is None else arguments[at]
 
-        return [*map(taken, self.form)]
+        return [[*map(taken, at)] if type(at) is tuple else taken(at) for at in self.form]
 
 
 class Node(NamedTuple):

@@ -98,14 +98,14 @@ class Recorder:
         numbers: list[int] = []
 
         def place(operand: Any) -> Any:
-            if operand is None or type(operand) is list:
-                return None if operand is None else tuple(map(place, operand))
+            if operand is None:
+                return None
             if type(operand) in (*NUMBERS, TracedNumber):
                 numbers.append(len(arguments))
             arguments.append(self.position_of(operand, meta_of(operand, "constant").dtype))
             return len(arguments) - 1
 
-        form = tuple(map(place, operands))
+        form = tuple(tuple(map(place, x)) if type(x) is list else place(x) for x in operands)
         attributes = tuple(checked.attributes.items())
         detail = LibraryCall(form, attributes, tuple(checked.listed), tuple(numbers))
         call = self._add(Node(op.name, tuple(arguments), (), BOOL, detail))

@@ -15,7 +15,7 @@ from phikit.kernels.cpu.runtime import c_api
 
 MAX_BYTES = 512 << 20
 """The most that is kept in all."""
-SLOTS = 8
+SLOTS = 32
 
 # The handler's context. A ring of blocks and their sizes follows.
 MALLOC, FREE, LOCK, KEPT_BYTES, NEXT, RING = range(6)
