@@ -11,9 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors import safe_open
 
 import phikit as pk
+
+try:
+    from safetensors import safe_open
+except ImportError as error:
+    raise SystemExit(f"{error}; run pip install 'phikit[example]'") from None
 
 PROMPTS = ("The capital of France is the", "She opened the door and saw")
 

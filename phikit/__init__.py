@@ -4,6 +4,7 @@ import types as _types
 
 from phikit import errors, meta, spmd
 from phikit.arrays.device_array import DeviceArray
+from phikit.arrays.driver import has_gpu
 from phikit.dispatch import list_kernels
 from phikit.meta import MetaTensor
 from phikit.ops.activations import *

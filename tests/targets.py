@@ -293,12 +293,4 @@ def ptx_target() -> Iterator[PtxTarget]:
             dispatch.note_change()
 
 
-@functools.cache
-def has_gpu() -> bool:
-    if not seam.nvidia_driver_present():
-        return False
-    try:
-        seam._open_cuda_driver(0)
-    except DeviceError:
-        return False
-    return True
+has_gpu = functools.cache(seam.has_gpu)

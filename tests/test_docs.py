@@ -48,7 +48,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook(path):
-    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=ROOT)
+    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=path.parent)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
 

@@ -48,7 +48,7 @@ def test_planned_collectives_are_those_of_a_real_run(function, arguments):
 def test_a_collective_names_its_op_and_line():
     (collective,) = pk.plan(mlp, *mlp_arguments()).collectives
     assert collective[:5] == ("all_reduce", ("mp",), 2 * 2 * 8 * 6 * 4, "reshard", "x")
-    assert collective.line == (__file__, inspect.getsourcelines(mlp)[1] + 2)
+    assert collective.line == (__file__, inspect.getsourcelines(mlp)[1] + 2, "mlp")
 
 
 def test_memory_is_held_for_as_long_as_it_is_referred_to():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from phikit import loading
+from phikit.errors import DeviceError, MissingExtraError
 
 Dim3 = tuple[int, int, int]
 
@@ -87,6 +88,15 @@ def driver_for(ordinal: int) -> Driver:
     if ordinal not in drivers:
         drivers.setdefault(ordinal, open_driver(ordinal))
     return drivers[ordinal]
+
+
+def has_gpu() -> bool:
+    """Whether an NVIDIA GPU can be used. If not, `to_device` raises an error that says why."""
+    try:
+        driver_for(0)
+    except (DeviceError, MissingExtraError):
+        return False
+    return True
 
 
 def nvidia_driver_present() -> bool:

@@ -25,9 +25,11 @@ class Line(NamedTuple):
 
     file: str
     number: int
+    function: str
 
     def __str__(self) -> str:
-        return f"{PurePath(self.file).name}:{self.number}"
+        path = PurePath(self.file)  # That of a notebook's cell is only a hash.
+        return f"{self.function if path.stem.isdigit() else path.name}:{self.number}"
 
 
 @dataclass(slots=True, eq=False)

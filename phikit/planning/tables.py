@@ -37,6 +37,10 @@ def _listed(tensors: Iterable[ShardedTensor]) -> str:
     return ", ".join(f"{x}{x.sharding}" for x in tensors)
 
 
+def _without_numbers(inputs: Sequence[ShardedTensor]) -> Sequence[ShardedTensor]:
+    return [x for x in inputs if x.ndim or x.partial] or inputs
+
+
 def _summary(plan: "Plan") -> list[str]:
     count = len(plan.collectives)
     time = "" if plan.seconds is None else f" in about {_time_text(plan.seconds)}"
@@ -49,7 +53,8 @@ def _summary(plan: "Plan") -> list[str]:
 
 def _tables(plan: "Plan") -> list[_Table]:
     counts = collections.Counter(
-        (str(x.line), x.op, _listed(x.inputs), _listed(x.outputs)) for x in plan.operations
+        (str(x.line), x.op, _listed(_without_numbers(x.inputs)), _listed(x.outputs))
+        for x in plan.operations
     )
     ops = [(line, str(count), *rest) for (line, *rest), count in counts.items()]
     alike: dict[tuple[str, ...], list[Collective]] = {}

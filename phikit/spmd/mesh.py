@@ -164,7 +164,7 @@ def _connect(mesh: Mesh, comm: Any) -> Any:
     ):
         raise ArgumentError(
             f"argument 'comm' is {comm!r}, expected an intracommunicator of mpi4py, "
-            "such as MPI.COMM_WORLD"
+            "such as MPI.COMM_WORLD; pip install 'phikit[mpi]' brings that"
         )
     try:
         from phikit.spmd.mpi import Mpi
