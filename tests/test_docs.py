@@ -8,7 +8,7 @@ import nbclient
 import nbformat
 import pytest
 
-from tests.processes import ROOT
+from tests.processes import ROOT, mpiexec
 from tools import op_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -51,6 +51,12 @@ def test_notebook(path):
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=path.parent)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_the_mpi_program():
+    [program] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/mpi.md").read_text("utf-8"), re.S)
+    job = mpiexec(4, "-c", program)
+    assert (job.returncode, job.stdout.count("0.5")) == (0, 4), job.stderr
 
 
 def test_the_op_table_is_current():
