@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phikit import loading
 from phikit.arrays.device_array import Allocation
 from phikit.arrays.driver import driver_for, stream_named
 from phikit.arrays.operand import dense_strides
@@ -255,9 +256,11 @@ def installed():
     users = ("phikit.arrays.cupy_arrays", "phikit.ops.library_cuda")
     before = {name: sys.modules.pop(name, None) for name in ("cupy", *users)}
     sys.modules["cupy"] = cupy
+    loading.load.cache_clear()
     try:
         yield cupy
     finally:
+        loading.load.cache_clear()
         for name, module in before.items():
             sys.modules.pop(name, None)
             if module is not None:

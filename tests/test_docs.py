@@ -4,6 +4,7 @@ import doctest
 import importlib
 import re
 
+import matplotlib
 import nbclient
 import nbformat
 import pytest
@@ -46,11 +47,29 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+notebooks = pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name
+)
+
+
+@notebooks
 def test_notebook(path):
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=path.parent)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+@notebooks
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_notebook_with_the_executor_as_its_gpu(path, ptx, imitated_cupy, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.syspath_prepend(path.parent)
+    names = {"__name__": "__main__"}
+    for cell in nbformat.read(path, as_version=4).cells:
+        if cell.cell_type == "code":
+            exec(cell.source, names)
+    assert ptx.driver.launches
 
 
 def test_the_mpi_program():

@@ -40,3 +40,15 @@ def test_one_wrong_element_in_a_thousand_is_found(cpu, request):
 def test_finding_a_0d_array_has_one_axis_to_scan(op, axis):
     x = np.array(3)
     np.testing.assert_array_equal(getattr(pk, op)(x, axis), getattr(np, op)(x, axis), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "theme", "case"),
+    [
+        ("reduction", 113, 243),  # A complex sum of which one part is infinite.
+        ("library_op", 154, 46),  # A product beyond float16.
+        ("sharded", 122, 0),  # A scan of a 0-d array.
+    ],
+)
+def test_cases_that_once_failed(cpu, kind, theme, case):
+    assert check(cpu, kind, theme, [case])
