@@ -9,6 +9,7 @@ import sys
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 
 import phikit as pk
 from phikit.dtypes import NAMES, as_dtype
@@ -66,6 +67,19 @@ def ops_and_random_arrays(world):
     drawn = pk.uniform((7, 5), device=pk.spmd.Layout(world.line, ("a", None)))
     pk.seed(0)
     assert_holds(drawn, pk.uniform((7, 5)))
+    heads = np.linspace(0, 1, 24).reshape(1, 4, 2, 3)
+    for draws in (pk.dropout, lambda x: pk.flash_attn(x, x, x, dropout=0.5)):
+        pk.seed(world.line.devices[0])
+        drawn = draws(pk.shard(heads, world.line))
+        pk.seed(0)
+        assert_holds(drawn, draws(heads))
+
+
+@check
+def receiving_what_a_device_never_sent_itself(world):
+    device = world.line.devices[0]
+    with pytest.raises(pk.errors.CommunicationError, match="has sent nothing"):
+        world.line.transport.receive(device, device, np.empty(0))
 
 
 @exhaustive

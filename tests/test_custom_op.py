@@ -1,5 +1,7 @@
 """A user's own op with its sharding rule, and what `verify` makes of wrong rules."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.special
@@ -113,3 +115,21 @@ def test_bad_ops_and_calls(quantile):
         pk.custom_op()(lambda *xs: xs)
     with pytest.raises(ArgumentError, match=r"^custom_op: argument 'rule' is 'm -> m'"):
         pk.custom_op("m -> m")(lambda x: x)
+
+
+def test_an_op_that_has_been_replaced_never_runs_its_successor():
+    double = pk.custom_op(name="scaled_up")(lambda x: x * 2)
+    triple = pk.custom_op(name="scaled_up")(lambda x: x * 3)
+    assert triple(np.ones(1)) == 3
+    with pytest.raises(pk.errors.ArgumentError, match=r"scaled_up: .* defined again"):
+        double(np.ones(1))
+
+
+def test_attributes_that_print_alike_are_kept_apart():
+    @dataclasses.dataclass(frozen=True, repr=False)
+    class Gain:
+        value: int
+        __repr__ = lambda self: "Gain"  # noqa: E731
+
+    amplified = pk.custom_op(name="amplified")(lambda x, *, gain: x * gain.value)
+    assert [amplified(np.ones(1), gain=Gain(value)) for value in (2, 3)] == [2, 3]

@@ -64,3 +64,10 @@ def test_a_bad_call_raises_its_own_error_and_later_calls_run():
 def test_only_phikits_ops_are_explained(op):
     with pytest.raises(ArgumentError, match=r"^explain: argument 'op' is .*, expected an op"):
         pk.explain(op, X)
+
+
+def test_ops_that_go_on_after_their_kernel():
+    x = np.ones(4)
+    assert pk.explain(pk.add_n, [x, x], out=x.copy()).steps
+    assert pk.explain(pk.add_n, [x] * 33).steps
+    assert "coalesce_tensor" in str(pk.explain(pk.coalesce_tensor, [x, x]))

@@ -201,3 +201,8 @@ def test_random_programs_give_the_unfused_values(seed):
 
     x, y = whole((4, 4), "int64"), whole((4, 4), "int64", seed=1)
     assert_same(pk.fuse(program)(x, y), program(x, y))
+
+
+def test_calls_with_equal_but_different_attributes_are_not_merged():
+    padded = pk.fuse(lambda x: [pk.pad(x, 1, constant_values=zero) for zero in (0.0, -0.0)])
+    assert [np.signbit(each[0]) for each in padded(np.ones(2))] == [False, True]

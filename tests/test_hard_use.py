@@ -131,3 +131,14 @@ def test_a_long_formula_is_cut_into_kernels_of_bounded_length(target, dtype):
     x = whole((3, 20), dtype)
     assert_same(call(target, pk.fuse(formula), x), formula(x))
     assert str(pk.explain(pk.fuse(formula), x)).count("\nkernel") > 2
+
+
+def test_long_formulas_side_by_side_get_kernels_of_their_own():
+    chains = pk.fuse(lambda *xs: [*map(_repeated(pk.tanh, MAX_STEPS - 1), xs)])
+    assert len(pk.explain(chains, *np.ones((8, 64))).steps) >= 4
+
+
+def test_a_view_that_has_to_be_a_copy_may_be_a_memory_error_too():
+    with pytest.raises(MemoryError) as raised:
+        pk.reshape(torch.ones(2).expand(10**13, 2), -1)
+    assert isinstance(raised.value, torch.OutOfMemoryError)

@@ -144,3 +144,39 @@ def test_bad_plans():
         pk.plan(mlp, x, up, down, bandwidth=0)
     with pytest.raises(TraceError, match="gathers a value that has a gradient"):
         pk.plan(lambda x: x + x.gather(), x, backward=True)
+
+
+def test_arrays_that_the_function_only_refers_to_are_not_touched():
+    weight = pk.shard(np.ones(12, np.float32), MESH, ("mp",))
+
+    def model(x):
+        pk.multiply(weight, 2, out=weight)
+        noise = pk.uniform(12, device=pk.spmd.Layout(MESH, ("mp",)))
+        heads = weight.reshape(1, 2, 3, 2)
+        pk.flash_attn(heads, heads, heads, dropout=0.5)
+        return x * pk.dropout(weight).reshard(None) + noise
+
+    pk.seed(0)
+    plan, _, received = traffic_of(MESH, lambda: pk.plan(model, meta((12,))))
+    assert plan.bytes_moved and not received
+    assert (weight.gather() == 1).all()
+    drawn = pk.uniform(3)
+    pk.seed(0)
+    assert (drawn == pk.uniform(3)).all()
+
+
+def _peak_of_twenty(step, **options):
+    def model(x):
+        for _ in range(20):
+            x = step(x)
+        return x
+
+    return pk.plan(model, meta((2000,), ("dp",)), **options).peak_memory
+
+
+def test_nothing_is_saved_for_the_gradient_of_a_number():
+    assert _peak_of_twenty(lambda x: x * 2.0, backward=True) < 5 * 4000
+
+
+def test_a_gathered_array_counts_only_while_it_is_referred_to():
+    assert _peak_of_twenty(lambda x: (x.gather(), x)[1]) == 4000 + 8000

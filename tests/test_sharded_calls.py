@@ -1,5 +1,6 @@
 """Calls on sharded arrays: what is kept between them, `out`, strict mode, and making arrays."""
 
+import functools
 import gc
 import tracemalloc
 import types
@@ -263,3 +264,33 @@ def test_bad_layouts(x):
         Layout(PAIR, None, ["cpu"])
     with pytest.raises(TraceError, match="expected none in a fused function"):
         pk.fuse(lambda x: x + pk.ones(6, device=Layout(PAIR)))(x)
+
+
+@pytest.mark.parametrize("op", [pk.sum, pk.mean, pk.cumsum])
+def test_terms_that_cancel_are_added_before_they_are_narrowed(op):
+    x = pk.spmd.from_local(
+        [np.float32([1e5]), np.float32([-99999])], pk.Mesh(a=2), partial={"a": "sum"}
+    )
+    assert op(x, dtype="float16").gather() == 1
+
+
+def test_a_sum_stays_pending_through_a_long_function():
+    @pk.fuse
+    def negated(x):
+        return functools.reduce(lambda y, _: -y, range(1000), x.sum())
+
+    assert negated(pk.shard(pk.MetaTensor((8,), "float32"), pk.Mesh(a=2), ("a",))).partial
+
+
+def test_a_new_numpy_scalar_needs_no_new_trace(monkeypatch):
+    x = pk.shard(np.ones(5, np.float32), pk.Mesh(a=2), ("a",))
+    for value in range(3):
+        x * np.float32(value)
+    monkeypatch.setattr("phikit.spmd.calls._planned", None)
+    assert ((x * np.float32(7)).gather() == 7).all()
+
+
+def test_a_sharded_number_is_read_anew_for_each_call():
+    for value in (1.0, 5.0):
+        total = pk.shard(np.full(4, value), pk.Mesh(a=2), ("a",)).sum()
+        assert pk.full(1, total) == pk.pad(np.ones(1), 1, constant_values=total)[0] == 4 * value

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from phikit.errors import DeviceError, MissingExtraError
 
 try:
     from cuda.bindings import driver as cu
+
+    metadata.distribution("numba-cuda")  # PyTorch brings the bindings, but no compiler.
 except ImportError as error:
     raise MissingExtraError(
         "GPU arrays need the 'cuda' extra, which is not installed; run "

@@ -196,12 +196,19 @@ def _word_holding(values: dict[int, int], words: int) -> Any:
     return None
 
 
+def allocating(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function of PyTorch, for which lack of host memory is a plain RuntimeError."""
+    try:
+        return function(*arguments)
+    except RuntimeError as error:
+        if "memory" not in str(error):
+            raise
+        raise OutOfMemoryError(*error.args) from None
+
+
 def _on_huge_pages(new_tensor: Callable[[], Any]) -> Any:
     """Fresh memory is faulted in several times faster so. NumPy asks for them; PyTorch does not."""
-    try:
-        tensor = new_tensor()
-    except RuntimeError as error:
-        raise OutOfMemoryError(*error.args) from None
+    tensor = allocating(new_tensor)
     if sys.platform == "linux":
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
         start, length = tensor.data_ptr() + skipped, tensor.nbytes - skipped

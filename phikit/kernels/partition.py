@@ -60,6 +60,7 @@ class _Group:
     alone: int | None = None
     """The node of an op that does not fuse."""
     buffers: list[_Buffer] = field(default_factory=list)
+    steps: int = 0
 
 
 def partition(
@@ -104,10 +105,14 @@ class _Partition:
             self.ready.append(self._admit(position, node, fuses))
             self.steps.append(self._steps_behind(position, node))
 
+    def _steps_before(self, position: int) -> int:
+        arguments = self.nodes[position].arguments
+        return functools.reduce(operator.or_, [self.steps[each] for each in arguments], 0)
+
     def _steps_behind(self, position: int, node: Node) -> int:
         if position in self.views or node.op in (LITERAL, INDEX):
             return 0
-        steps = functools.reduce(operator.or_, [self.steps[each] for each in node.arguments])
+        steps = self._steps_before(position)
         if node.op == DIMS:
             return steps
         if node.detail.reduced is not None:
@@ -136,7 +141,7 @@ class _Partition:
             return buffer.group
         if reduced is not None:
             self.owned[position] = _kept_dims(node)
-            return self._group_after(ready, space, reduced)
+            return self._group_for(position, ready, space, reduced)
         dims: dict[int, int] = {}
         for each, first in zip(node.arguments, node.detail.first_dims, strict=True):
             if self.ready[each] == ready:
@@ -171,23 +176,25 @@ class _Partition:
         self.views[position] = _View(buffer, spec, offset)
         return buffer.group
 
-    def _group_after(
-        self, ready: int, shape: tuple[int, ...], reduced: tuple[int, ...] | None
+    def _group_for(
+        self, position: int, ready: int, shape: tuple[int, ...], reduced: tuple[int, ...] | None
     ) -> int:
+        """The first after `ready` that has such a loop, and room for the node."""
+        steps = self._steps_before(position)
         for number, group in enumerate(self.groups):
-            if number > ready and (group.shape, group.reduced, group.alone) == (
-                shape,
-                reduced,
-                None,
-            ):
+            is_alike = (group.shape, group.reduced, group.alone) == (shape, reduced, None)
+            if number > ready and is_alike and (group.steps | steps).bit_count() <= 2 * MAX_STEPS:
+                group.steps |= steps
                 return number
-        self.groups.append(_Group(shape, reduced))
+        self.groups.append(_Group(shape, reduced, steps=steps))
         return len(self.groups) - 1
 
     def _new_buffer(self, position: int, dtype: DType, group: int | None = None) -> _Buffer:
         shape, ready = _shape_of(self.nodes[position]), self.ready[position] if group is None else 0
         if group is None:
-            group = ready if position in self.owned else self._group_after(ready, shape, None)
+            group = (
+                ready if position in self.owned else self._group_for(position, ready, shape, None)
+            )
         spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, self.device)
         self.groups[group].buffers.append(buffer := _Buffer(position, spec, group))
         return buffer

@@ -26,7 +26,7 @@ class MetaTensor(Manners):
     MetaTensor((None,), 'bfloat16')
     """
 
-    __slots__ = ("_dtype", "_shape", "_truth")
+    __slots__ = ("__weakref__", "_dtype", "_shape", "_truth")
 
     _truth: bool
 

@@ -24,7 +24,7 @@ _rotary = library_op(
 )
 
 
-def _seed_for(op: str, query: Any, seed: Any, dropout: Any, training: Any) -> Any:
+def _seed_for(op: str, arrays: Any, seed: Any, dropout: Any, training: Any) -> Any:
     """An operand, not an attribute, so that one plan or trace serves every seed."""
     if seed is not None:
         with raised_by(op):
@@ -37,7 +37,7 @@ def _seed_for(op: str, query: Any, seed: Any, dropout: Any, training: Any) -> An
             return None
     if recorder := current_recorder.get():
         return seeds.traced_seed(recorder)
-    return 0 if type(query) is MetaTensor else seeds.next_seed()
+    return 0 if type(arrays[0]) is MetaTensor else seeds.seed_for(*arrays)
 
 
 @public
@@ -75,7 +75,7 @@ def flash_attn(
         offsets, global_shape: Where `query` starts in a larger array, as a shard does, and the
             shape of that. `causal` and `dropout` then act as they would there.
     """
-    seed = _seed_for(_flash.name, query, seed, dropout, training)
+    seed = _seed_for(_flash.name, (query, key, value), seed, dropout, training)
     options = training, softmax_scale, return_softmax_lse, offsets, global_shape
     return _flash.run(query, key, value, attn_mask, seed, dropout, causal, *options)
 
@@ -106,7 +106,7 @@ def flashmask_attention(
             a to b - 1 and from c to d - 1.
         window_size: How many keys a query sees before and after its own: one number, or a pair.
     """
-    seed = _seed_for(_flashmask.name, query, seed, dropout, training)
+    seed = _seed_for(_flashmask.name, (query, key, value), seed, dropout, training)
     options = training, softmax_scale, return_softmax_lse, offsets, global_shape, window_size
     return _flashmask.run(query, key, value, startend_row_indices, seed, dropout, causal, *options)
 

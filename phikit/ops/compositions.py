@@ -8,6 +8,7 @@ from phikit.arrays.adopt import meta_of
 from phikit.errors import ArgumentError, ShapeError
 from phikit.meta.pointwise import FLOAT, check_kind
 from phikit.ops.algebra import assign, scale
+from phikit.ops.call import observer
 from phikit.ops.elementwise import add, divide
 from phikit.ops.fuse import fused_op
 from phikit.ops.pointwise import caller_of, published
@@ -57,9 +58,9 @@ def add_n(inputs: Sequence[Any], *, out: Any = None) -> Any:
     terms = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not terms:
         raise ArgumentError("add_n: argument 'inputs' is empty, expected at least one array")
-    while len(terms) > MAX_TERMS:
+    while len(terms) > MAX_TERMS and not observer.get():
         terms = [_add_n.run(*terms[:MAX_TERMS]), *terms[MAX_TERMS:]]
-    return _into(out, _add_n.run(*terms))
+    return _into(out, _add_n.run(*terms[:MAX_TERMS]))
 
 
 @published
@@ -83,4 +84,4 @@ def label_smooth(
 
 
 def _into(out: Any, result: Any) -> Any:
-    return result if out is None else assign(result, out=out)
+    return result if out is None or observer.get() else assign(result, out=out)

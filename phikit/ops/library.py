@@ -104,6 +104,8 @@ class LibraryCaller(Replaying):
         super().__init__(op.name, range(self.count, _MOST_ARGUMENTS))
         if len(self._lists) == 1:
             self.run = self._run_spread
+        if op.name in callers:
+            dispatch.on_change.remove(callers[op.name]._forget)
         dispatch.on_change.append(self._forget)
         callers[op.name] = self
 

@@ -118,7 +118,7 @@ class Maker:
 
         def with_next_seed() -> Any:
             recorder = current_recorder.get()
-            seed = traced_seed(recorder) if recorder else layout.agreed(next_seed())
+            seed = traced_seed(recorder) if recorder else layout.common_seed(next_seed)
             return self._laid_out(whole, {**attributes, "seed": seed}, None, layout)()
 
         return with_next_seed

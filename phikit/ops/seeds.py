@@ -3,7 +3,9 @@
 import hashlib
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
+from phikit.trace.interception import interceptor_among
 from phikit.trace.numbers import TracedNumber
 from phikit.trace.recorder import Recorder
 
@@ -28,6 +30,12 @@ def next_seed() -> int:
     return next(_stream)
 
 
+def seed_for(*arguments: Any) -> int:
+    """The next seed for a call. With a sharded argument, it is the same on all ranks."""
+    sharded = interceptor_among(arguments)
+    return next_seed() if sharded is None else sharded.common_seed(next_seed)
+
+
 def traced_seed(recorder: Recorder) -> TracedNumber:
     """A number that is drawn each time the graph runs, and not while it is traced."""
-    return TracedNumber(recorder, 0, frozenset(), lambda *arguments: next_seed())
+    return TracedNumber(recorder, 0, frozenset(), lambda *arguments: seed_for(*arguments))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phikit.meta import MetaTensor, shapes
+from phikit.ops.call import observer
 from phikit.ops.library import library_op
 from phikit.ops.registry import public
 
@@ -89,6 +90,8 @@ def coalesce_tensor(arrays: Any, *, alignment: int = 1, fill_value: Any = None) 
         The buffer, and then the view of it that stands for each array.
     """
     flat = _coalesce_tensor.run(arrays, alignment, fill_value)
+    if observer.get():
+        return flat
     each_shape = [tuple(x.shape) if hasattr(x, "shape") else np.shape(x) for x in arrays]
     if flat.shape[0] is None:
         return [flat, *[MetaTensor.trusted(shape, flat.dtype) for shape in each_shape]]

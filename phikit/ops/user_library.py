@@ -75,6 +75,11 @@ def _defined(name: str, function: Any, rule: Any, results: Any) -> Callable[...,
 
     @functools.wraps(function)
     def public(*arguments: Any, **named: Any) -> Any:
+        if dispatch.functions[name] is not public:
+            raise ArgumentError(
+                f"{name}: this op has been defined again, expected the new function to be called, "
+                "or a name= for each"
+            )
         try:
             bound = signature.bind(*arguments, **named)
             bound.apply_defaults()

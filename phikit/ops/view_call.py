@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phikit import dispatch
+from phikit import dispatch, loading
 from phikit.arrays import host, views
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.device_array import DeviceArray
@@ -110,6 +110,9 @@ class ViewCaller(Interceptable):
         steps = [kernel.plan(xp or np)(view, meta.ndim) for view in viewed.views]
         if xp is np and len(steps) == 1 and viewed.views[0].dims is None:
             steps = [_tiling(meta, x.dtype, viewed.views[0]) or steps[0]]
+        elif xp is not None and xp.__name__ == "torch" and is_large(np, meta.size or 0):
+            allocating = loading.load("phikit.arrays.pytorch:allocating")  # Some views are copies.
+            steps = [functools.partial(allocating, step) for step in steps]
         elif xp is None:
             kind = _of_device_array if isinstance(x, DeviceArray) else _of_any_array
             steps = [

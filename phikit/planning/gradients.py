@@ -114,11 +114,13 @@ class _Pass:
             if len(terms) > 1 or (terms and self._is_due(value)):
                 self._sum_up(value, op, line, Part.OF_NEXT)
             grads.append(next(iter(self.terms.pop(value, {}).values()), None))
+        wanted = self.tracked.intersection(_read_by(step))
         answer: Answer = self._answer(
             step.answer.propagator,
             step.answer.mesh,
             tuple([x.tensor.sharding for x in step.inputs]),
             tuple([x and x.tensor.sharding for x in grads]),
+            tuple([i for i, x in enumerate(step.inputs) if x in wanted]),
         )
         # What a linear op's gradient does not read need not be kept for it.
         inputs = [
@@ -132,7 +134,6 @@ class _Pass:
             self._moved(
                 program.new(x, x.sharding), resolved(x.sharding), op, INNER, line, Part.OF_NEXT
             )
-        wanted = self.tracked.intersection(_read_by(step))
         pairs = [
             pair for pair in zip(step.inputs, answer.outputs, strict=False) if pair[0] in wanted
         ]

@@ -107,7 +107,7 @@ class _Call:
             return new
 
         arguments = self._with_arrays(stand_in)
-        with events.observe(recording):
+        with events.observe(recording), events.planning():
             returned = self.function(*arguments)
             with raised_by("plan"):
                 returned = _as_asked(returned, self.outputs, "outputs")

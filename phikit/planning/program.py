@@ -148,5 +148,5 @@ class Program:
 @functools.lru_cache(maxsize=1024)
 def shard_bytes(shape: Shape, itemsize: int, mesh: Mesh, sharding: Sharding) -> int:
     """Those of the largest shard, which is device 0's."""
-    sizes = sharding.local_shape(resharding._known(shape, mesh), mesh)
+    sizes = sharding.local_shape(resharding.with_known_sizes(shape, mesh), mesh)
     return itemsize * math.prod(sizes)  # type: ignore[arg-type]

@@ -81,11 +81,9 @@ class Recording:
             return
         (value,) = move.outputs
         self._moves[value] = move
-        if is_plain:  # It cannot be referred to weakly.
-            self._values[id(result)] = result, value
+        if is_plain:
             program.gathered[value] = move.line
-        else:
-            self._follow(result, value)
+        self._follow(result, value)
 
     def _computed(self, event: events.Computation, call: events.Call | None) -> None:
         program, inputs = self.program, []

@@ -78,7 +78,7 @@ def _key_of(arguments: Sequence[Any], kept: _Kept, values: list[Any]) -> tuple[A
         kind = type(x)
         if kind is ShardedArray or kind is ShardedTensor:
             key.append((kind, x._shape, x._dtype, x.mesh, x.sharding))
-        elif kind in NUMBERS:
+        elif kind in NUMBERS or (kept.count is not None and _is_scalar(x)):
             key.append(frozen(x) if position in kept.pinned else kind)
         elif x is None or kind is list or kind is tuple:
             key.append(x if x is None else _described(x, values))
@@ -113,6 +113,10 @@ def _is_operand(x: Any) -> bool:
     return is_array(x) and not isinstance(x, np.generic)
 
 
+def _is_scalar(x: Any) -> bool:
+    return isinstance(x, np.generic) and is_array(x)
+
+
 def _is_settled(x: Any) -> bool:
     if type(x) in (tuple, list, dict):
         return all(map(_is_settled, x.values() if type(x) is dict else x))
@@ -141,6 +145,8 @@ def _planned(
             return recorder.array_argument(at, meta_of(each, names[at]))
 
         known = len(names)
+        if caller.operand_count is not None and _is_scalar(x):
+            return recorder.array_argument(position, meta_of(x, name), x)
         is_number = type(x) in NUMBERS
         return recorder.number_argument(position, x) if is_number else with_arrays_as(array, x)
 
@@ -213,7 +219,7 @@ def _into_out(
     on_mesh(out, first.mesh, "out")
     caller.run(*map(_without_data, arguments[: count + 1]), *arguments[count + 1 :])
     result = intercept(first, caller, (*arguments[:count], None, *arguments[count + 1 :]))
-    if type(result) is not type(out):
+    if type(result) is not type(out) and not events.is_planning.get():
         raise ShardingError(
             f"argument 'out' is a {type(out).__name__}, expected a {type(result).__name__}, "
             "as either all arrays have data or none has"
@@ -224,7 +230,7 @@ def _into_out(
         result = by_name.expand(result, out.shape)
     check_allowed(result, out.sharding, "out")
     result = result.resharded(out.sharding, caller.name, "out")
-    if isinstance(out, ShardedArray):
+    if isinstance(out, ShardedArray) and isinstance(result, ShardedArray):
         for shard, target in zip(result.shards, out.shards, strict=True):
             by_name.assign(shard, out=target)
     events.emit(events.Update(caller.name, result, out))

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,7 +44,7 @@ class Call(NamedTuple):
     op: str
     answer: "Answer"
     inputs: tuple[Any, ...]
-    """What the user gave for each input of the answer's graph."""
+    """What the user gave for each input of the answer's graph. Without data, None for a number."""
     outputs: tuple[Any, ...]
 
 
@@ -60,6 +61,8 @@ Listener = Callable[[Event], None]
 
 listeners: ContextVar[tuple[Listener, ...]] = ContextVar("phikit_listeners", default=())
 is_strict = ContextVar("phikit_strict", default=False)
+is_planning = ContextVar("phikit_planning", default=False)
+"""If set, sharded arrays act as if they had no data."""
 
 
 def emit(event: Event) -> None:
@@ -68,16 +71,26 @@ def emit(event: Event) -> None:
 
 
 @contextlib.contextmanager
+def _setting[Value](variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def planning() -> AbstractContextManager[None]:
+    return _setting(is_planning, True)
+
+
+@contextlib.contextmanager
 def observe(listener: Listener) -> Iterator[None]:
     """Call `listener` with each event in this thread or task.
 
     Sharded MetaTensors give the same events as arrays do.
     """
-    token = listeners.set((*listeners.get(), listener))
-    try:
+    with _setting(listeners, (*listeners.get(), listener)):
         yield
-    finally:
-        listeners.reset(token)
 
 
 @contextlib.contextmanager
@@ -86,8 +99,5 @@ def strict(enabled: bool = True) -> Iterator[None]:
 
     `reshard` and `gather` still may.
     """
-    token = is_strict.set(enabled)
-    try:
+    with _setting(is_strict, enabled):
         yield
-    finally:
-        is_strict.reset(token)

@@ -110,14 +110,14 @@ class Execution:
     def _observed(self, values: Sequence[Any]) -> list[Any]:
         """The call with its events, which are the same with data and without."""
         answer, name = self._answer, self._name
-        if self.has_data:
+        if self.has_data and not events.is_planning.get():
             given = [*map(Source.operand_in, self._sources, [values] * len(self._names))]
             pairs = [*map(self._prepared, given, answer.needed, self._names)]
             inputs = [x for x, _ in pairs]
             results: list[Any] = self._computed([shards for _, shards in pairs])
         else:
-            pairs = zip(self._sources, self._given, strict=True)  # type: ignore[assignment]
-            given = [x if s.number_dtype is not None else s.value_in(values) for s, x in pairs]
+            # Computing a number may draw a seed.
+            given = [x.value_in(values) if x.number_dtype is None else None for x in self._sources]
             inputs = [*map(self._imagined, given, self._given, answer.needed, self._names)]
             for x in answer.reductions:
                 self._reduced(

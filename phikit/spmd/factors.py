@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
 from phikit.dtypes import kind_of
 from phikit.errors import ShardingError
 from phikit.meta.tensor import MetaTensor
@@ -263,11 +265,16 @@ def _passing(
     results: Sequence[MetaTensor],
     kind: str,
 ) -> list[frozenset[int]]:
-    """Integers wrap and floats do not, so a conversion is linear only among floats."""
+    """Integers wrap and floats do not, so a conversion is linear only among floats.
+
+    It must lose nothing either, or terms that cancel would each be rounded first.
+    """
 
     def survives(x: MetaTensor) -> bool:
         is_float = kind_of(x.dtype) in "fc" and kind in SUMS
-        return all(x.dtype == y.dtype or (is_float and kind_of(y.dtype) in "fc") for y in results)
+        return all(
+            x.dtype == y.dtype or (is_float and np.can_cast(x.dtype, y.dtype)) for y in results
+        )
 
     if kind not in kinds:
         return []

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from phikit.errors import ArgumentError, TraceError, raised_by
 from phikit.meta.tensor import MetaTensor
 from phikit.spmd import events
@@ -43,7 +41,7 @@ class Layout:
 
     @property
     def key(self) -> Any:
-        return self.mesh, frozen(self.spec), frozen(self.device)
+        return self.mesh, frozen(self.spec), frozen(self.device), self._has_data
 
     def maker(
         self, op: str, whole: MetaTensor, plan: Callable[[Block, Any], Callable[[], Any]]
@@ -56,7 +54,7 @@ class Layout:
             )
         mesh, sharding = self.mesh, Sharding.parse(self.mesh, whole.ndim, self.spec)
         layout, parts = (whole.shape, whole.dtype, mesh, sharding), []
-        if self.device != "meta":
+        if self._has_data:
             blocks = [sharding.block(whole.shape, mesh, each) for each in mesh.devices_with_data]
             parts = [*map(plan, blocks, self._places())]
 
@@ -68,15 +66,12 @@ class Layout:
 
         return make
 
-    def agreed(self, seed: int) -> int:
-        """The seed that device 0 drew, as ranks may have been seeded apart."""
-        mesh = self.mesh
-        if len(mesh.devices) == mesh.size or self.device == "meta":
-            return seed
-        (rank,), word = mesh.devices, np.array([seed], np.uint64)
-        sent = {(0, peer): word for peer in range(1, mesh.size) if rank == 0}
-        mesh.transport.exchange(mesh.names, sent, {(0, rank): word} if rank else {})
-        return int(word[0])
+    def common_seed(self, draw: Callable[[], int]) -> int:
+        return self.mesh.transport.agreed(draw()) if self._has_data else 0
+
+    @property
+    def _has_data(self) -> bool:
+        return self.device != "meta" and not events.is_planning.get()
 
     def _places(self) -> Sequence[Any]:
         is_listed = isinstance(self.device, list | tuple)

@@ -188,17 +188,16 @@ def _reductions(
     whole: set[Factor],
 ) -> tuple[dict[int, dict[Factor, str]], list[Inner]]:
     """What can stay pending in each value, all the way to the outputs, and what cannot."""
-    users: dict[int, list[Step]] = {}
-    for step in steps:
-        for position in step.node.arguments:
-            users.setdefault(position, []).append(step)
 
-    def reaches_outputs(position: int, kind: str) -> bool:
-        return all(
-            _carries(graph, user, position, kind)
-            and all(reaches_outputs(each, kind) for each in user.results)
-            for user in users.get(position, ())
-        )
+    @functools.cache
+    def stopped(kind: str) -> set[int]:
+        """The values in which this reduction cannot stay pending."""
+        found: set[int] = set()
+        for step in reversed(steps):
+            goes_on = found.isdisjoint(step.results)
+            arguments = step.node.arguments
+            found.update(x for x in arguments if not (goes_on and _carries(graph, step, x, kind)))
+        return found
 
     pending: dict[int, dict[Factor, str]] = {}
     inner = []
@@ -207,7 +206,7 @@ def _reductions(
         parts: Mapping[Factor, Dim] = step.parts or {}
         for position, own in zip(step.results, step.rule.reduced, strict=True):
             reduced = {p: kind for f, kind in own.items() for p in parts[f] if p not in whole}
-            if all(reaches_outputs(position, kind) for kind in set(reduced.values())):
+            if all(position not in stopped(kind) for kind in set(reduced.values())):
                 pending[position] = carried | reduced
             else:
                 tensor = MetaTensor.trusted(

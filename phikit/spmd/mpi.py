@@ -16,7 +16,14 @@ from phikit.spmd import buffers
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.mpi_job import HEADER, VALUES, Job, end_job_on_failure
 from phikit.spmd.sharding import Axes
-from phikit.spmd.transport import HEADER_WORDS, Parcels, Transport, as_header, from_header
+from phikit.spmd.transport import (
+    HEADER_WORDS,
+    Parcels,
+    Transport,
+    as_header,
+    from_header,
+    nothing_sent,
+)
 
 MAX_COUNT = 1 << 30
 """Longer runs of bytes are described in blocks, as counts have 32 bits before MPI 4."""
@@ -62,6 +69,11 @@ class Mpi(Transport):
         for wire in filter(None, outgoing + incoming):
             wire.close()
 
+    def agreed(self, number: int) -> int:
+        word = np.array([number], np.uint64)
+        self.job.complete(self.job.comm.Ibcast(word, 0))
+        return int(word[0])
+
     def send(self, sender: int, receiver: int, values: Any) -> None:
         job, header = self.job, as_header(values)
         wire = _Wire(values, self.is_cuda_aware, is_sent=True)
@@ -72,6 +84,8 @@ class Mpi(Transport):
 
     def receive(self, sender: int, receiver: int, like: Any) -> Any:
         job, header = self.job, np.empty(HEADER_WORDS, np.int64)
+        if sender == receiver and job.received[sender] == job.sent[sender]:
+            raise nothing_sent(sender, receiver)
         job.received[sender] += 1
         job.wait(job.comm.Irecv(header, sender, HEADER))
         coming: Any = from_header(header)

@@ -39,7 +39,7 @@ def cost(shape: Shape, itemsize: int, mesh: Mesh, source: Sharding, target: Shar
     if source == target:
         return 0
     if source.partial == target.partial:
-        return itemsize * lacking(_known(shape, mesh), mesh, source.dims, target.dims)
+        return itemsize * lacking(with_known_sizes(shape, mesh), mesh, source.dims, target.dims)
     return sum(step.bytes for step in route(shape, itemsize, mesh, source, target))
 
 
@@ -50,7 +50,7 @@ def route(
     """The steps from `source` to `target`. Their shardings leave out axes of size 1."""
     if 1 in mesh.shape:
         source, target = _without_unit_axes(source, mesh), _without_unit_axes(target, mesh)
-    router = _Router(_known(shape, mesh), itemsize, mesh)
+    router = _Router(with_known_sizes(shape, mesh), itemsize, mesh)
     kept = _kept(source, target)
     added = [pair for pair in target.partial if pair not in kept]
     goal = Sharding(router.before_adding(source, target, added) if added else target.dims, kept)
@@ -64,7 +64,7 @@ def route(
     return tuple(steps)
 
 
-def _known(shape: Shape, mesh: Mesh) -> tuple[int, ...]:
+def with_known_sizes(shape: Shape, mesh: Mesh) -> tuple[int, ...]:
     if None not in shape:
         return shape  # type: ignore[return-value]
     stand_in = UNKNOWN_SIZE + -UNKNOWN_SIZE % mesh.size

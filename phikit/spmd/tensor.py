@@ -26,7 +26,7 @@ class ShardedTensor(MetaTensor):
     The constructor checks nothing.
     """
 
-    __slots__ = ("__weakref__", "mesh", "sharding")
+    __slots__ = ("mesh", "sharding")
 
     def __init__(self, shape: Shape, dtype: DType, mesh: Mesh, sharding: Sharding) -> None:
         self._shape, self._dtype, self.mesh, self.sharding = shape, dtype, mesh, sharding
@@ -82,6 +82,10 @@ class ShardedTensor(MetaTensor):
         events.emit(events.Resharding(op, argument, self, result, self.route_to(target)))
         return result
 
+    def common_seed(self, draw: Callable[[], int]) -> int:
+        """What a random op on this tensor is seeded with. Without data, none is used up."""
+        return 0
+
     def intercept(self, caller: Any, arguments: Sequence[Any]) -> Any:
         # Running a call takes the rules, which are written in terms of these classes.
         return loading.load("phikit.spmd.calls:intercept")(self, caller, arguments)
@@ -136,6 +140,10 @@ class ShardedArray(Convertible, ShardedTensor):
             raise ShapeError(f"item: {self} has {self.size} elements, expected 1")
         return self._gathered_for("item").item()
 
+    def common_seed(self, draw: Callable[[], int]) -> int:
+        # Ranks may have been seeded apart.
+        return 0 if events.is_planning.get() else self.mesh.transport.agreed(draw())
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if copy is False:
             raise ValueError(f"{self!r} cannot become a NumPy array without a copy")
@@ -160,10 +168,14 @@ class ShardedArray(Convertible, ShardedTensor):
 
     def _after(self, steps: Sequence[Step], target: Sharding, may_alias: bool) -> Any:
         check_pending(self._dtype, target)
+        if events.is_planning.get():
+            return super()._after(steps, target, may_alias)
         shards = self._run(steps, may_alias)
         return ShardedArray(self._shape, self._dtype, self.mesh, target, shards)
 
     def _whole(self, steps: Sequence[Step]) -> Any:
+        if events.is_planning.get():
+            return super()._whole(steps)
         if not steps:
             return buffers.copied(self.shards[0])
         if len(self.shards) > 1 and steps[-1].kind == "all_gather":
@@ -200,7 +212,7 @@ def on_mesh(x: Any, mesh: Mesh, argument: str) -> Any:
         return x
     meta = meta_of(x, argument)
     layout = meta.shape, meta.dtype, mesh, Sharding.replicated(meta.ndim)
-    if isinstance(x, MetaTensor):
+    if isinstance(x, MetaTensor) or events.is_planning.get():
         return ShardedTensor(*layout)
     return ShardedArray(*layout, [buffers.sliceable(x, argument)] * len(mesh.devices_with_data))
 

@@ -37,6 +37,10 @@ class Transport(ABC):
                 self.bytes_received += view.nbytes
         self._exchange(axes, sent, received)
 
+    def agreed(self, number: int) -> int:
+        """The one that device 0 has. All devices call this together."""
+        return number
+
     @abstractmethod
     def _exchange(self, axes: Axes, sent: Parcels, received: Parcels) -> None: ...
 
@@ -65,14 +69,18 @@ class InProcess(Transport):
 
     def receive(self, sender: int, receiver: int, like: Any) -> Any:
         if not self._mail[sender, receiver]:
-            raise CommunicationError(
-                f"device {sender} has sent nothing to device {receiver}, "
-                "expected the send to come first in one process"
-            )
+            raise nothing_sent(sender, receiver)
         values = self._mail[sender, receiver].popleft()
         result = buffers.empty(like, tuple(values.shape), as_dtype(values.dtype))
         buffers.copy(result, values)
         return result
+
+
+def nothing_sent(sender: int, receiver: int) -> CommunicationError:
+    return CommunicationError(
+        f"device {sender} has sent nothing to device {receiver}, "
+        "expected the send to come first in one process"
+    )
 
 
 def as_header(array: Any) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from phikit.dtypes import NUMBERS
 from phikit.errors import TraceError
 from phikit.meta import MetaTensor
+from phikit.meta.manners import Convertible
 from phikit.trace.numbers import TracedNumber
 
 MAX_RESULTS = 128
@@ -50,7 +51,19 @@ def frozen(attribute: Any) -> Any:
         return kind, attribute
     if hasattr(kind, "tolist"):  # An array's repr leaves out digits and elements.
         return kind, attribute.shape, attribute.dtype, frozen(attribute.tolist())
-    return kind, repr(attribute)
+    if isinstance(attribute, Convertible):  # Its value is on other devices, and may change.
+        return object()
+    if issubclass(kind, MetaTensor | TracedNumber) or kind in NUMBERS or not _hashes(attribute):
+        return kind, repr(attribute)
+    return kind, repr(attribute), attribute
+
+
+def _hashes(thing: Any) -> bool:
+    try:
+        hash(thing)
+    except TypeError:
+        return False
+    return True
 
 
 def taken_apart(returned: Any) -> tuple[list[Any], Rebuild | None]:

@@ -36,6 +36,8 @@ class LibraryCall(NamedTuple):
     results: tuple[MetaTensor, ...]
     numbers: tuple[int, ...] = ()
     """The indices of the arguments that were Python numbers, and so had no dtype of their own."""
+    spelling: Any = None
+    """Keeps apart attributes that are equal but not the same, such as 0.0 and -0.0."""
 
     def operands_from(self, arguments: Sequence[Any]) -> list[Any]:
         # No closure that calls itself: it would hold the arrays until the next garbage collection.

@@ -13,6 +13,7 @@ from phikit.dispatch import Op
 from phikit.dtypes import BOOL, NUMBERS, DType, compute_dtype
 from phikit.errors import TraceError
 from phikit.meta import Checked, MetaTensor
+from phikit.trace.containers import frozen
 from phikit.trace.graph import INPUT, LITERAL, RESULT, Graph, LibraryCall, Node
 from phikit.trace.numbers import TracedNumber, pinned
 from phikit.trace.tracer import Tracer
@@ -107,7 +108,9 @@ class Recorder:
 
         form = tuple(tuple(map(place, x)) if type(x) is list else place(x) for x in operands)
         attributes = tuple(checked.attributes.items())
-        detail = LibraryCall(form, attributes, tuple(checked.listed), tuple(numbers))
+        detail = LibraryCall(
+            form, attributes, tuple(checked.listed), tuple(numbers), frozen(attributes)
+        )
         call = self._add(Node(op.name, tuple(arguments), (), BOOL, detail))
         return checked.packed(
             self.tracer_of(Node(RESULT, (call,), result.shape, result.dtype, index))

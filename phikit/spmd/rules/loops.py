@@ -43,8 +43,6 @@ def loop(node: Node, *operands: MetaTensor) -> Factors:
         for x, first in zip(operands, inference.first_dims, strict=True)
     ]
     linear, commutes = _LINEAR.get(node.op, ((), ()))
-    if node.op == "cast" and node.dtype.itemsize < operands[0].dtype.itemsize:
-        linear = ()  # Terms that cancel would each be rounded first.
     facts: dict[str, Any] = {"linear": linear, "commutes": commutes}
     if inference.reduced is None:
         return Factors(terms, [space], unread="0" * (node.op in ("fill", "full_like")), **facts)
