@@ -24,7 +24,7 @@ from phikit.kernels.cuda.geometry import SECTOR_BYTES
 from phikit.kernels.cuda.program import binary_for
 from phikit.kernels.cuda.variants import THREADS, Launch, Teams
 from phikit.kernels.pipeline import Sequential
-from phikit.ops.call import observer
+from phikit.ops.replaying import observer
 from tests.targets import PtxTarget, ptx_target
 
 INPUT_BYTES = 2**24

@@ -8,7 +8,7 @@ import pytest
 import phikit as pk
 from phikit.kernels.cpu.machine import Processor
 from phikit.kernels.cpu.program import compile_variant
-from phikit.ops.call import observer
+from phikit.ops.replaying import observer
 from tests import processes
 
 X86 = Processor("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma,+f16c")

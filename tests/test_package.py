@@ -14,7 +14,9 @@ import phikit as pk
 from tests.samples import ELEMENTWISE, REDUCTIONS
 
 PACKAGE = Path(pk.__file__).parent
-LAYERS = "errors loading dtypes settings dispatch meta arrays trace kernels spmd ops planning"
+LAYERS = (
+    "errors caches loading dtypes settings dispatch meta arrays trace kernels spmd ops planning"
+)
 
 
 @pytest.mark.parametrize("layer", LAYERS.split())

@@ -11,6 +11,7 @@ import numpy as np
 from phikit.arrays.operand import DirectLibrary, Operand, Spec
 from phikit.dtypes import DType, as_dtype, name_of
 from phikit.errors import ArgumentError, RangeError, ShapeError
+from phikit.meta.tensor import shown
 
 RECYCLED_FROM = 1 << 20
 """The bytes from which a result's memory is worth keeping for the next one."""
@@ -43,10 +44,9 @@ def number_as_array(number: complex, dtype: DType, argument: str) -> np.ndarray:
     try:
         return np.array(float(number) if dtype.kind == "V" else number, dtype)  # type: ignore[arg-type]
     except OverflowError:
-        bits = int(number.real).bit_length()  # Python refuses to print the longest integers.
-        shown = number if bits <= 128 else f"an integer of {bits} bits"
         raise RangeError(
-            f"argument '{argument}' is {shown}, expected a number that fits in {name_of(dtype)}"
+            f"argument '{argument}' is {shown(number)}, "
+            f"expected a number that fits in {name_of(dtype)}"
         ) from None
 
 

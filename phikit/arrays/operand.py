@@ -37,6 +37,13 @@ class Spec(NamedTuple):
     negative: bool = False
     """PyTorch's lazy views: memory holds the conjugate, or the negative, of the values."""
 
+    @classmethod
+    def dense(
+        cls, shape: Any, dtype: DType, device: Device = CPU, order: Iterable[int] | None = None
+    ) -> "Spec":
+        """That of new memory. `order` is as for `dense_strides`."""
+        return cls(shape, dense_strides(shape, dtype.itemsize, order), dtype, device)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

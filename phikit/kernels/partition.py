@@ -195,7 +195,7 @@ class _Partition:
             group = (
                 ready if position in self.owned else self._group_for(position, ready, shape, None)
             )
-        spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, self.device)
+        spec = Spec.dense(shape, dtype, self.device)
         self.groups[group].buffers.append(buffer := _Buffer(position, spec, group))
         return buffer
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from phikit.dtypes import kind_of, name_of
 from phikit.errors import ArgumentError, AxisError, DTypeError, RangeError, ShapeError
-from phikit.meta.tensor import MetaTensor, as_axis
+from phikit.meta.tensor import MetaTensor, Number, as_axis
 
 
 def as_integer(value: Any, argument: str, *, least: int | None = None) -> int:
@@ -79,3 +79,8 @@ def same_size(dims: Mapping[str, tuple[MetaTensor, int]]) -> int | None:
         f"{model.shape[model_dim]} to match dim {model_dim} of '{first}'\n"
         f"  {first}: {model}\n  {name}: {x}"
     )
+
+
+def check_array(name: str, x: MetaTensor) -> None:
+    if isinstance(x, Number):
+        raise ArgumentError(f"argument '{name}' is a Python number, expected an array")

@@ -13,7 +13,7 @@ from phikit.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, kind_of
 from phikit.errors import ArgumentError, DTypeError, RangeError, ShapeError, TooLargeError
 from phikit.meta.arguments import as_integer, check_integers
 from phikit.meta.elementwise import infer_pointwise
-from phikit.meta.pointwise import infer_fill
+from phikit.meta.pointwise import EXPECTED, infer_fill
 from phikit.meta.tensor import (
     MAX_RANK,
     MAX_SIZE,
@@ -25,14 +25,6 @@ from phikit.meta.tensor import (
     checked_result,
     shown,
 )
-
-_KINDS = {
-    "f": "a float dtype",
-    "iu": "an integer dtype",
-    "biu": "an integer dtype or bool",
-    "iuf": "an integer or float dtype",
-    "biuf": "a real dtype",
-}
 
 
 def as_number(value: Any, argument: str) -> Any:
@@ -105,7 +97,7 @@ def dtype_among(dtype: Any, kinds: str, argument: str = "dtype") -> DType:
     dtype = (FLOAT64 if "f" in kinds else INT64) if dtype is None else as_dtype(dtype, argument)
     if kind_of(dtype) not in kinds:
         raise DTypeError(
-            f"argument '{argument}' has dtype {name_of(dtype)}, expected {_KINDS[kinds]}"
+            f"argument '{argument}' has dtype {name_of(dtype)}, expected {EXPECTED[kinds]}"
         )
     return dtype
 

@@ -3,10 +3,18 @@
 from typing import Any
 
 from phikit.dtypes import INT64, as_dtype
-from phikit.errors import ArgumentError, RangeError, ShapeError
-from phikit.meta.arguments import as_dim, as_integer, check_integers, check_rank
+from phikit.errors import RangeError, ShapeError
+from phikit.meta.arguments import as_dim, as_integer, check_array, check_integers, check_rank
 from phikit.meta.elementwise import broadcast_shape
-from phikit.meta.tensor import MAX_RANK, MAX_SIZE, Checked, MetaTensor, Number, Shape, as_flag
+from phikit.meta.tensor import (
+    MAX_RANK,
+    MAX_SIZE,
+    Checked,
+    MetaTensor,
+    Shape,
+    as_flag,
+    checked_result,
+)
 
 
 def gather(x: MetaTensor, index: MetaTensor, axis: Any) -> Checked:
@@ -108,11 +116,6 @@ def shape_along_axis(
     )
 
 
-def check_array(name: str, x: MetaTensor) -> None:
-    if isinstance(x, Number):
-        raise ArgumentError(f"argument '{name}' is a Python number, expected an array")
-
-
 def _as_size(value: Any, argument: str, least: int = 0) -> int:
     size = as_integer(value, argument, least=least)
     if size > MAX_SIZE:
@@ -121,6 +124,4 @@ def _as_size(value: Any, argument: str, least: int = 0) -> int:
 
 
 def _result(shape: Shape, source: MetaTensor) -> MetaTensor:
-    if len(shape) > MAX_RANK:
-        raise ShapeError(f"the result would have {len(shape)} dims, expected at most {MAX_RANK}")
-    return MetaTensor.trusted(shape, source.dtype)
+    return checked_result(shape, source.dtype)

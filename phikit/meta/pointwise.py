@@ -21,11 +21,12 @@ from phikit.errors import DTypeError
 from phikit.meta.elementwise import common_dtype, infer_pointwise
 from phikit.meta.tensor import Inference, MetaTensor, Number
 
-_EXPECTED = {
+EXPECTED = {
     "biuf": "a real dtype",
     "biu": "an integer dtype or bool",
     "iufc": "a dtype other than bool",
     "iuf": "an integer or float dtype",
+    "iu": "an integer dtype",
     "f": "a float dtype",
 }
 
@@ -93,7 +94,7 @@ FLOAT_OR_COMPLEX = Rule("biufc", inexact)
 def check_kind(name: str, operand: MetaTensor, kinds: str) -> None:
     if kind_of(operand.dtype) not in kinds:
         raise DTypeError(
-            f"argument '{name}' has dtype {name_of(operand.dtype)}, expected {_EXPECTED[kinds]}"
+            f"argument '{name}' has dtype {name_of(operand.dtype)}, expected {EXPECTED[kinds]}"
         )
 
 

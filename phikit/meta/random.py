@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from phikit.dtypes import BOOL, FLOAT_FORMATS, DType, compute_dtype, integer_dtype, kind_of, name_of
+from phikit import loading
+from phikit.dtypes import BOOL, FLOAT_FORMATS, DType, compute_dtype, kind_of, name_of
 from phikit.errors import ArgumentError, RangeError, ShapeError
 from phikit.meta.arguments import as_choice, as_integer, as_integers, check_rank, same_size
 from phikit.meta.creation import (
@@ -39,9 +40,8 @@ def as_seed(seed: Any, argument: str = "seed") -> Any:
 
 @functools.cache
 def largest_float(dtype: DType) -> float:
-    form = FLOAT_FORMATS[name_of(dtype)]
-    bits = integer_dtype(dtype.itemsize, signed=False)
-    return float(np.array(form.largest_bits - form.has_infinity, bits).view(dtype))
+    library = np if dtype.type.__module__ == "numpy" else loading.load("ml_dtypes:")
+    return float(library.finfo(dtype).max)
 
 
 def _as_held(value: Any, argument: str, dtype: DType) -> float:

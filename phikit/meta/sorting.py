@@ -4,8 +4,7 @@ from typing import Any
 
 from phikit.dtypes import INT64, compute_dtype
 from phikit.errors import RangeError
-from phikit.meta.arguments import as_dim, as_integer, check_rank
-from phikit.meta.indexing import check_array
+from phikit.meta.arguments import as_dim, as_integer, check_array, check_rank
 from phikit.meta.tensor import Checked, MetaTensor, Shape, as_flag
 
 

@@ -8,10 +8,17 @@ from typing import Any
 import numpy as np
 
 from phikit.dtypes import BOOL
-from phikit.errors import ArgumentError, RangeError, ShapeError
-from phikit.meta.arguments import as_float, as_integer, check_integers, check_rank, same_size
+from phikit.errors import RangeError, ShapeError
+from phikit.meta.arguments import (
+    as_float,
+    as_integer,
+    check_array,
+    check_integers,
+    check_rank,
+    same_size,
+)
 from phikit.meta.pointwise import check_kind
-from phikit.meta.tensor import Checked, MetaTensor, Number, as_flag
+from phikit.meta.tensor import Checked, MetaTensor, as_flag
 
 
 def sgd(
@@ -111,8 +118,7 @@ def _gradients(grads: Sequence[MetaTensor]) -> Sequence[MetaTensor]:
 
 
 def _check_floats(name: str, x: MetaTensor) -> None:
-    if isinstance(x, Number):
-        raise ArgumentError(f"argument '{name}' is a Python number, expected an array")
+    check_array(name, x)
     check_kind(name, x, "f")
 
 

@@ -1,140 +1,33 @@
 """Runs a call: look up its plan, allocate the result, launch."""
 
-import contextlib
-import functools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from phikit import dispatch, loading
+from phikit import dispatch
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.driver import driver_for
-from phikit.arrays.operand import CPU, Device, Operand, Spec, dense_strides
+from phikit.arrays.operand import CPU, Device, Operand, Spec
 from phikit.arrays.overlap import may_overlap
+from phikit.caches import Cache
 from phikit.dispatch import Op
 from phikit.dtypes import NUMBERS, DType
-from phikit.errors import ArgumentError, OutputError, PhikitError, TraceError
+from phikit.errors import ArgumentError, OutputError, TraceError
 from phikit.kernels.call import Program
 from phikit.meta import MetaTensor
 from phikit.ops.plan import Plan, fit_output, make_plan, plain
 from phikit.ops.registry import COPY
+from phikit.ops.replaying import Replaying, observer, shortcuts
 from phikit.settings import current_flags
 from phikit.trace.containers import frozen
-from phikit.trace.interception import Interceptable, interceptor_among
+from phikit.trace.interception import interceptor_among
 from phikit.trace.numbers import pinned
 from phikit.trace.recorder import recorder_among
 
-MAX_PLANS = 4096
 MAX_ATTRIBUTES = 16
 
-_plans: dict[Any, Plan] = {}
+_plans: Cache[Any, Plan] = Cache()
 dispatch.on_change.append(_plans.clear)
-
-observer: ContextVar[Callable[[Any], Any] | None] = ContextVar("phikit_observer", default=None)
-"""If set, it gets each call's plan, and nothing runs."""
-
-
-@contextlib.contextmanager
-def observed_by(observe: Callable[[Any], Any] | None) -> Iterator[None]:
-    """None lets calls run again, as those on constants must while a function is traced."""
-    token = observer.set(observe)
-    try:
-        yield
-    finally:
-        observer.reset(token)
-
-
-class Replaying(Interceptable, ABC):
-    """`run(*arguments)` starts as Python.
-
-    Once some call is repeated it becomes a compiled function, which replays the calls that it
-    has been told of and hands the others back.
-    """
-
-    patience = 1
-    """How many repeats that takes. The first time it loads LLVM, which a library op has no other
-    need of."""
-    is_pure = True
-    """Whether the shape and dtype of the result follow from the arguments alone."""
-
-    def __init__(self, name: str, pinned: Iterable[int]) -> None:
-        self.name = name
-        self.start_afresh(pinned)
-
-    def start_afresh(self, pinned: Iterable[int]) -> None:
-        self.pinned = frozenset(pinned)
-        """The positions at which a number counts by its value, and not only by its type."""
-        self.replays: dict[bytes | None, tuple[Callable[[Any], Any], int, Any]] = {}
-        """Calls that need Python, but no checks. By fingerprint: a function of the first so many
-        arguments, and the objects whose addresses the fingerprint has."""
-        self._inferred: dict[Any, MetaTensor] = {}
-        self._seen: set[int] = set()
-        self._repeats = 0
-        self.run: Callable[..., Any] = functools.partial(self._call, None)
-
-    @abstractmethod
-    def interpret(self, fingerprint: bytes | None, arguments: tuple[Any, ...]) -> Any: ...
-
-    def _call(self, fingerprint: bytes | None, *arguments: Any) -> Any:
-        try:
-            if replay := self.replays.get(fingerprint):
-                return replay[0](arguments[: replay[1]])
-            if self.kept and (first := interceptor_among(arguments[:1])) is not None:
-                if not observer.get():
-                    return first.intercept(self, arguments)
-            elif arguments and type(arguments[0]) is MetaTensor and self.is_pure:
-                return self._without_data(arguments)
-            return self.interpret(fingerprint, arguments)
-        except PhikitError as error:
-            self.blame(error)
-            raise
-
-    def _without_data(self, arguments: tuple[Any, ...]) -> Any:
-        """A model makes the same few calls in each of its layers, so their results are kept."""
-        key = None if observer.get() else _description_of(arguments)
-        if key is None:
-            return self.interpret(None, arguments)
-        result = self._inferred.get(key)
-        if result is None:
-            result = self.infer(arguments)
-            if len(self._inferred) >= MAX_PLANS:
-                self._inferred.clear()
-            if type(result) in (MetaTensor, tuple):  # The caller might change a list.
-                self._inferred[key] = result
-        return result
-
-    def infer(self, arguments: tuple[Any, ...]) -> Any:
-        """`interpret` for arguments among which the only arrays are plain MetaTensors."""
-        return self.interpret(None, arguments)
-
-    def blame(self, error: PhikitError) -> None:
-        error.op = self.name
-
-    def note(self, plan: Any) -> bool:
-        """A plan has run by way of Python. Returns whether it had done so before."""
-        if id(plan) not in self._seen:
-            if len(self._seen) >= MAX_PLANS:
-                self._seen.clear()
-            self._seen.add(id(plan))
-            return False
-        self._repeats += 1
-        is_due = self._repeats >= self.patience or shortcuts.cache_info().currsize
-        if is_due and isinstance(self.run, functools.partial):
-            self.run = shortcuts().entry_point(self._call, self.pinned, (current_flags, observer))
-        return True
-
-    def remember(
-        self, fingerprint: bytes, run: Any, arguments: tuple[Any, ...], arrays: Container[int]
-    ) -> None:
-        """Add one of the `replays`, if the fingerprint says all there is to say of the call."""
-        if held := shortcuts().named_in_full(arguments, arrays):
-            if len(self.replays) >= MAX_PLANS:
-                self.replays.clear()
-            self.replays[fingerprint] = run, len(arguments), held
 
 
 class Caller(Replaying):
@@ -190,11 +83,6 @@ class Caller(Replaying):
         if self.note(plan) and fingerprint:
             shortcuts().remember_op(fingerprint, plan, arguments, operands)
         return out
-
-
-@functools.cache
-def shortcuts() -> Any:
-    return loading.load("phikit.ops.shortcuts:")
 
 
 def copy_into(output: Operand, source: Operand) -> Operand:
@@ -262,40 +150,15 @@ def _plan_for(
     key = (op, kinds, frozen(attributes), out, flags)
     plan = _plans.get(key)
     if plan is None:
-        plan = make_plan(op, kinds, attributes, out, flags)
-        if len(_plans) >= MAX_PLANS:
-            _plans.clear()
-        _plans[key] = plan
+        plan = _plans[key] = make_plan(op, kinds, attributes, out, flags)
     return plan
-
-
-def _description_of(things: Sequence[Any]) -> tuple[Any, ...] | None:
-    """A key for MetaTensors and plain values. None if there is anything else, such as data."""
-    key: list[Any] = []
-    for thing in things:
-        kind = type(thing)
-        if kind is MetaTensor:
-            key += thing._shape, thing._dtype
-        elif thing is None or kind is int:
-            key.append(thing)
-        elif kind is tuple or kind is list:
-            if (inner := _description_of(thing)) is None:
-                return None
-            key += kind, inner
-        elif kind in (bool, float, str, type) or isinstance(thing, np.dtype):
-            key += kind, thing
-        else:
-            return None
-    return tuple(key)
 
 
 def adopt_or_imagine(array: Any, argument: str) -> Operand:
     if isinstance(array, MetaTensor):  # Under `explain`, it stands for a row-major NumPy array.
         if array.size is None:
             raise ArgumentError(f"argument '{argument}' is {array}, expected known sizes")
-        shape: Any = array.shape
-        spec = Spec(shape, dense_strides(shape, array.dtype.itemsize), array.dtype)
-        return Operand(spec, 0, array, host.NUMPY)
+        return Operand(Spec.dense(array.shape, array.dtype), 0, array, host.NUMPY)
     return adopt(array, argument)
 
 

@@ -8,10 +8,10 @@ from phikit.arrays.adopt import meta_of
 from phikit.errors import ArgumentError, ShapeError
 from phikit.meta.pointwise import FLOAT, check_kind
 from phikit.ops.algebra import assign, scale
-from phikit.ops.call import observer
 from phikit.ops.elementwise import add, divide
 from phikit.ops.fuse import fused_op
 from phikit.ops.pointwise import caller_of, published
+from phikit.ops.replaying import observer
 
 __all__ = ["add_n", "div_scale", "label_smooth", "swiglu"]
 

@@ -11,17 +11,18 @@ import numpy as np
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.device_array import DEVICE_ARRAYS
 from phikit.arrays.driver import DEFAULT_STREAM
-from phikit.arrays.operand import CPU, Device, DirectLibrary, Spec, dense_strides
+from phikit.arrays.operand import CPU, Device, DirectLibrary, Spec
 from phikit.dtypes import FLOAT64, INT64, UINT64, as_dtype
 from phikit.errors import ArgumentError, raised_by
 from phikit.meta import MetaTensor, creation
 from phikit.meta.tensor import checked_result
-from phikit.ops.call import Caller, Replaying, observer
+from phikit.ops.call import Caller
 from phikit.ops.grid import Grid, generating
 from phikit.ops.library import PATIENCE
 from phikit.ops.logic import where
 from phikit.ops.making import Maker, Recipe, as_device
 from phikit.ops.registry import define, public, publish
+from phikit.ops.replaying import Replaying, observer
 from phikit.ops.transfer import to_device
 from phikit.trace.scope import current_recorder
 
@@ -63,7 +64,7 @@ def _uninitialised(device: Device, result: Any) -> Callable[[], Any]:
     shape, dtype = result.shape, result.dtype
     if device == CPU:
         return functools.partial(np.empty, shape, dtype)
-    spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, device)
+    spec = Spec.dense(shape, dtype, device)
     return lambda: DEVICE_ARRAYS.allocator(spec)(DEFAULT_STREAM).array
 
 
@@ -127,7 +128,7 @@ class _EmptyLike(Replaying):
         x, dtype = arguments
         (shape, _, given, where, *_), _, _, library, _, stream = adopt(x, "x")
         dtype = checked_result(shape, as_dtype(given if dtype is None else dtype)).dtype
-        spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, where)
+        spec = Spec.dense(shape, dtype, where)
         if self.note(library) and fingerprint and isinstance(library, DirectLibrary):
             new_array = library.factory(spec)
             self.remember(fingerprint, lambda _: new_array(), arguments, [0])

@@ -13,10 +13,10 @@ from phikit.errors import ArgumentError
 from phikit.kernels.call import Step
 from phikit.kernels.layout import Layout, simplify
 from phikit.meta import MetaTensor
-from phikit.ops.call import observed_by
 from phikit.ops.fused_plan import FusedPlan, follows_inputs, plan_graph
 from phikit.ops.library import LibraryPlan
 from phikit.ops.plan import Plan
+from phikit.ops.replaying import observed_by
 from phikit.ops.schedule import Schedule
 from phikit.trace.graph import VIEWS, Graph
 from phikit.trace.interception import interceptor_among

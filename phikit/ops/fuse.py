@@ -12,25 +12,18 @@ from phikit import dispatch
 from phikit.arrays import host
 from phikit.arrays.adopt import meta_of
 from phikit.arrays.operand import CPU, Operand, Spec
+from phikit.caches import Cache
 from phikit.dtypes import NUMBERS, as_dtype
 from phikit.errors import ArgumentError, PhikitError, ShapeError
 from phikit.meta import MetaTensor
-from phikit.ops.call import (
-    MAX_PLANS,
-    Replaying,
-    adopt_number,
-    adopt_or_imagine,
-    frozen,
-    launch,
-    observed_by,
-    observer,
-    shortcuts,
-)
+from phikit.ops.call import adopt_number, adopt_or_imagine, launch
 from phikit.ops.fused_plan import FusedPlan, follows_inputs, plan_graph
+from phikit.ops.replaying import Replaying, observed_by, observer, shortcuts
 from phikit.ops.schedule import Schedule
 from phikit.settings import current_flags
 from phikit.trace.containers import (
     Rebuild,
+    frozen,
     is_array,
     taken_apart,
     with_arrays_as,
@@ -134,7 +127,7 @@ class _FusedCaller(Replaying):
     ) -> None:
         super().__init__(getattr(function, "__name__", "fuse"), ())
         self.function, self.keywords, self.is_blind = function, keywords, is_blind
-        self._known: dict[Any, tuple[_Trace, FusedPlan | Schedule]] = {}
+        self._known: Cache[Any, tuple[_Trace, FusedPlan | Schedule]] = Cache()
 
     def blame(self, error: PhikitError) -> None:
         # In a user's function the op at fault says more, and the traceback has the line.
@@ -185,8 +178,6 @@ class _FusedCaller(Replaying):
         key = _key_of(arguments, adopted, pinned) if is_repeatable else None
         trace, plan = known = self._known.get(key) or self._plan(arguments, adopted, pinned)
         if is_repeatable := is_repeatable and trace.is_repeatable:
-            if len(self._known) >= MAX_PLANS:
-                self._known.clear()
             self._known[key] = known
         if observe:
             return observe(plan)

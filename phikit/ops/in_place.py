@@ -13,8 +13,8 @@ from phikit.arrays.operand import Operand
 from phikit.arrays.overlap import may_overlap_itself
 from phikit.errors import OutputError, PhikitError, raised_by
 from phikit.meta import MetaTensor
-from phikit.ops.call import observer
-from phikit.ops.rows import copier, written_to
+from phikit.ops.replaying import observer
+from phikit.ops.writing import copier, written_to
 
 _OWN = 0x404
 """NumPy's flags WRITEABLE and OWNDATA."""

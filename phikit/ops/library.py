@@ -10,20 +10,16 @@ import numpy as np
 from phikit import dispatch, loading
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.operand import CPU
+from phikit.caches import Cache
 from phikit.dispatch import Kernel, Key, Op
 from phikit.dtypes import NUMBERS, as_dtype
 from phikit.errors import ArgumentError
 from phikit.meta import Checked, MetaTensor, Number
 from phikit.ops import library_cpu
-from phikit.ops.call import (
-    MAX_PLANS,
-    Replaying,
-    adopt_or_imagine,
-    frozen,
-    observer,
-    shortcuts,
-)
+from phikit.ops.call import adopt_or_imagine
 from phikit.ops.job import Given, Job, Run
+from phikit.ops.replaying import Replaying, observer, shortcuts
+from phikit.trace.containers import frozen
 from phikit.trace.interception import interceptor_among
 from phikit.trace.numbers import TracedNumber, pinned
 from phikit.trace.recorder import recorder_among
@@ -99,7 +95,7 @@ class LibraryCaller(Replaying):
     def __init__(self, op: Op, declared: Sequence[str]) -> None:
         self.op, self.declared, self.count = op, declared, len(declared)
         self._lists = [at for at, each in enumerate(declared) if "[]" in each]
-        self._known: dict[Any, _Known] = {}
+        self._known: Cache[Any, _Known] = Cache()
         self._spread: dict[int, _Spread] = {}
         super().__init__(op.name, range(self.count, _MOST_ARGUMENTS))
         if len(self._lists) == 1:
@@ -146,8 +142,6 @@ class LibraryCaller(Replaying):
                 return observe(LibraryPlan(kernel_for(self.name, job), job))
             if (interceptor := interceptor_among(operands)) is not None:
                 return interceptor.intercept(self, arguments)
-            if len(self._known) >= MAX_PLANS:
-                self._forget()
             known = self._known[key] = self._plan(operands, attributes)
         if known.replays_left and not (self._lists and as_received[0] is self):
             known.repeat(*as_received)

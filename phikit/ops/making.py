@@ -11,15 +11,17 @@ from phikit import dispatch
 from phikit.arrays.device_array import DeviceArray
 from phikit.arrays.driver import driver_for
 from phikit.arrays.operand import CPU, Device, Spec
+from phikit.caches import Cache
 from phikit.dtypes import UINT8, DType
 from phikit.errors import ArgumentError, DeviceError, PhikitError, ShapeError, raised_by
 from phikit.meta import Checked, MetaTensor
 from phikit.meta.creation import as_block
 from phikit.meta.tensor import Shape, checked_result
-from phikit.ops.call import MAX_PLANS, frozen, observer
 from phikit.ops.fuse import fused_op
 from phikit.ops.grid import Grid
+from phikit.ops.replaying import observer
 from phikit.ops.seeds import next_seed, traced_seed
+from phikit.trace.containers import frozen
 from phikit.trace.recorder import Recorder
 from phikit.trace.scope import current_recorder
 
@@ -88,7 +90,7 @@ class Maker:
     ) -> None:
         self.name, self.infer, self.recipe, self.allocate = name, infer, recipe, allocate
         self._fused = fused_op(name, lambda anchor, *rest: _traced(anchor.recorder, *rest))
-        self._known: dict[Any, Callable[[], Any]] = {}
+        self._known: Cache[Any, Callable[[], Any]] = Cache()
         dispatch.on_change.append(self._known.clear)
 
     def make(self, device: Any, *arguments: Any) -> Any:
@@ -102,8 +104,6 @@ class Maker:
             whole, attributes, _ = self.infer(*given)
             run = (self._laid_out if is_layout else self._plan)(whole, attributes, block, device)
             if key:
-                if len(self._known) >= MAX_PLANS:
-                    self._known.clear()
                 self._known[key] = run
             return run()
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from phikit.dtypes import DType, compute_dtype
 from phikit.errors import ArgumentError, ShapeError
-from phikit.meta.arguments import check_rank
+from phikit.meta.arguments import as_integer, check_rank
 from phikit.meta.pointwise import check_kind
 from phikit.meta.tensor import Shape, as_flag
 from phikit.ops.algebra import rsqrt
@@ -25,10 +25,10 @@ from phikit.ops.rows import (
     as_real,
     count_of,
     moments_of,
-    shapes_match,
     traced,
     unbiased,
 )
+from phikit.ops.writing import shapes_match
 
 __all__ = [
     "batch_norm",
@@ -163,13 +163,12 @@ def group_norm(
 @traced(operands=3)
 def _group_norm(x: Array, weight: Array, bias: Array, groups: Any, eps: Any, stats: Any) -> Any:
     x, channels = as_float(x), _channels_of(x, least_rank=2)
-    if isinstance(groups, bool) or not isinstance(groups, int | np.integer):
-        raise ArgumentError(f"argument 'num_groups' is {groups!r}, expected an integer")
+    groups = as_integer(groups, "num_groups")
     if groups < 1 or (channels or 0) % groups:
         raise ShapeError(
             f"argument 'num_groups' is {groups}, expected a divisor of the channels of x: {x}"
         )
-    split = (int(groups), channels and channels // groups)
+    split = (groups, channels and channels // groups)
     grouped, dims = x.reshape(x.shape[0], *split, *x.shape[2:]), tuple(range(2, x.ndim + 1))
     lined_up = (*split, *[1] * (x.ndim - 2))
     weight, bias = _parameters(x, (channels,), lined_up, weight=weight, bias=bias)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from phikit import dispatch
 from phikit.arrays import host
-from phikit.arrays.operand import CPU, Device, Library, Operand, Spec, dense_strides
+from phikit.arrays.operand import CPU, Device, Library, Operand, Spec
 from phikit.arrays.overlap import may_overlap_itself
 from phikit.dispatch import Kernel, Key, Op
 from phikit.dtypes import as_dtype, name_of, same_kind_or_wider
@@ -114,8 +114,7 @@ def fit_output(inference: Inference, out: MetaTensor) -> Inference:
 
 def plain(spec: Spec) -> Spec:
     """A fresh row-major array for the same values."""
-    dtype = as_dtype(spec.dtype)
-    return Spec(spec.shape, dense_strides(spec.shape, dtype.itemsize), dtype, spec.device)
+    return Spec.dense(spec.shape, as_dtype(spec.dtype), spec.device)
 
 
 def _meta_of(each: Input) -> MetaTensor:
@@ -158,7 +157,7 @@ def _result_spec(
     if follows_inputs and len(shape) > 1:
         pairs = zip(inputs, inference.first_dims, strict=True)
         order = memory_order(shape, [_spread(spec, first, len(shape)) for spec, first in pairs])
-    return Spec(shape, dense_strides(shape, dtype.itemsize, order), dtype, device)
+    return Spec.dense(shape, dtype, device, order)
 
 
 def _call_of(op: Op, inference: Inference, inputs: Sequence[Spec], result: Spec) -> Call:

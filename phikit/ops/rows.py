@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phikit.arrays.adopt import meta_of
 from phikit.dtypes import FLOAT64, as_dtype, kind_of, name_of
-from phikit.errors import ArgumentError, DTypeError, PhikitError, ShapeError
+from phikit.errors import ArgumentError, DTypeError
 from phikit.meta.pointwise import check_kind
-from phikit.meta.tensor import Shape
-from phikit.ops.call import Caller, Replaying, observer
 from phikit.ops.elementwise import maximum
 from phikit.ops.fuse import fused_op
-from phikit.ops.registry import COPY
+from phikit.ops.replaying import Replaying
 
 Array = Any
 """A `Tracer`, whose operators are added in ways that a type checker does not follow."""
@@ -83,30 +80,3 @@ def unbiased(variance: Array, count: int | None, ddof: float) -> Array:
     if count is None or not ddof:
         return variance
     return variance * (count / (count - ddof) if count > ddof else math.inf)
-
-
-copier = Caller(COPY)
-
-
-def written_to(
-    out: Any, result: Any, op: str, argument: str = "out", *, only_checks: bool = False
-) -> Any:
-    """Copy a finished result into `out`. Results of rows are small, so this costs little."""
-    if observer.get():
-        return result
-    token = observer.set((lambda plan: None) if only_checks else None)
-    try:
-        shape, given = meta_of(result, "result").shape, meta_of(out, "out").shape
-        if not shapes_match(shape, given):  # A copy would broadcast.
-            raise ShapeError(f"argument 'out' has shape {given}, expected {shape}")
-        return copier.run(result, out)
-    except PhikitError as error:
-        error.op, error.args = op, (error.args[0].replace("'out'", f"'{argument}'"),)
-        raise
-    finally:
-        observer.reset(token)
-
-
-def shapes_match(shape: Shape, other: Shape) -> bool:
-    pairs = zip(shape, other, strict=False)
-    return len(shape) == len(other) and all(m == n or None in (m, n) for m, n in pairs)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from phikit.meta import MetaTensor, shapes
-from phikit.ops.call import observer
 from phikit.ops.library import library_op
 from phikit.ops.registry import public
+from phikit.ops.replaying import observer
 
 __all__ = ["coalesce_tensor", "concat", "numel", "pad", "roll", "stack", "tile", "tril", "triu"]
 

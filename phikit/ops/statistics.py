@@ -14,16 +14,8 @@ from phikit.ops.fuse import fused_op
 from phikit.ops.logic import where
 from phikit.ops.reduction import Axes, max, min
 from phikit.ops.registry import public
-from phikit.ops.rows import (
-    Array,
-    as_float,
-    as_real,
-    count_of,
-    moments_of,
-    traced,
-    unbiased,
-    written_to,
-)
+from phikit.ops.rows import Array, as_float, as_real, count_of, moments_of, traced, unbiased
+from phikit.ops.writing import written_to
 
 __all__ = ["argmax", "argmin", "mean_all", "std", "var"]
 

@@ -9,7 +9,7 @@ from phikit.arrays import host
 from phikit.arrays.adopt import adopt
 from phikit.arrays.device_array import DEVICE_ARRAYS, DeviceArray
 from phikit.arrays.driver import DEFAULT_STREAM, driver_for
-from phikit.arrays.operand import CPU, Device, Operand, Spec, dense_strides
+from phikit.arrays.operand import CPU, Device, Operand, Spec
 from phikit.arrays.overlap import is_gapless
 from phikit.dtypes import as_dtype
 from phikit.errors import ArgumentError, raised_by
@@ -31,8 +31,7 @@ def to_device(x: Any, device: int = 0) -> DeviceArray:
             result = DEVICE_ARRAYS.allocator(plain(source.spec))(DEFAULT_STREAM)
             return copy_into(result, source).array
         values = _gapless_values(source)
-        strides = dense_strides(values.shape, values.itemsize, _innermost_first(values))
-        spec = Spec(values.shape, strides, values.dtype, destination)
+        spec = Spec.dense(values.shape, values.dtype, destination, _innermost_first(values))
         result = DEVICE_ARRAYS.allocator(spec)(DEFAULT_STREAM)
         if values.size:
             driver.copy_to_device(result.pointer, values.ravel(order="K"), result.stream)

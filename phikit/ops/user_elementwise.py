@@ -9,7 +9,7 @@ from phikit.dtypes import NUMBERS
 from phikit.errors import ArgumentError, raised_by
 from phikit.meta import Inference, MetaTensor
 from phikit.meta.elementwise import common_dtype, infer_pointwise
-from phikit.ops.call import observer
+from phikit.ops.replaying import observer
 from phikit.ops.user_op import UserOp
 
 MAX_OPERANDS = 32

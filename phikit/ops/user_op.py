@@ -14,8 +14,9 @@ from phikit.errors import ArgumentError, DTypeError
 from phikit.kernels.expression import Routine
 from phikit.kernels.routine import routine_of
 from phikit.meta import Inference
-from phikit.ops.call import Caller, observed_by
+from phikit.ops.call import Caller
 from phikit.ops.registry import define
+from phikit.ops.replaying import observed_by
 from phikit.trace.branches import trace_scalars
 from phikit.trace.watch import Watch
 

@@ -16,8 +16,8 @@ from phikit.kernels.expression import Folding, Literal
 from phikit.meta import Inference, MetaTensor
 from phikit.meta.elementwise import common_dtype
 from phikit.meta.reduction import EXTREME, TOTAL, TRUTH, ReductionRule, infer_reduction
-from phikit.ops.call import observed_by
 from phikit.ops.reduction import Axes
+from phikit.ops.replaying import observed_by
 from phikit.ops.user_op import UserOp
 from phikit.trace.recorder import rounded
 

@@ -13,15 +13,17 @@ from phikit.arrays import host, views
 from phikit.arrays.adopt import adopt, meta_of
 from phikit.arrays.device_array import DeviceArray
 from phikit.arrays.operand import CPU, VECTOR_BYTES
+from phikit.caches import Cache
 from phikit.dispatch import Kernel, Key, Op
 from phikit.dtypes import DType
 from phikit.errors import PhikitError, ShapeError
 from phikit.kernels.library.copies import copy_into, is_large
 from phikit.meta import MetaTensor
 from phikit.meta.views import View, Viewed
-from phikit.ops.call import MAX_PLANS, frozen, plain_copy
+from phikit.ops.call import plain_copy
 from phikit.ops.library import LibraryCaller
 from phikit.ops.memory import recycling
+from phikit.trace.containers import frozen
 from phikit.trace.interception import Interceptable, interceptor_among
 from phikit.trace.numbers import pinned
 from phikit.trace.recorder import recorder_among
@@ -46,7 +48,7 @@ class ViewCaller(Interceptable):
         self._spell: Callable[[Any], Any] = repr if takes_slices else _marshalled
         if len(operands) > 1:
             self._spell = _shapes_of
-        self._plans: dict[Any, Callable[[Any], Any]] = {}
+        self._plans: Cache[Any, Callable[[Any], Any]] = Cache()
         dispatch.on_change.append(self._plans.clear)
 
     def run(self, x: Any, *others: Any) -> Any:
@@ -93,8 +95,6 @@ class ViewCaller(Interceptable):
 
     def _kept(self, key: Any, plan: Callable[[Any], Any]) -> Callable[[Any], Any]:
         if key is not None:
-            if len(self._plans) >= MAX_PLANS:
-                self._plans.clear()
             self._plans[key] = plan
         return plan
 

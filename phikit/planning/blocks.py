@@ -3,9 +3,10 @@
 The last two dims make a grid. There is a grid for each block of the dims before them.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from phikit.dispatch import by_name
 from phikit.planning.svg import LINE_HEIGHT, Canvas, markup, width_of
@@ -112,9 +113,7 @@ def _pieces(mesh: Mesh, dims: Sequence[tuple[int | None, Axes]]) -> list[_Piece 
     count = mesh.count(axes)
 
     def piece(number: int) -> _Piece:
-        at = {}
-        for axis in reversed(axes):
-            number, at[axis] = divmod(number, mesh.axes[axis])
+        at = Mesh({axis: mesh.axes[axis] for axis in axes}).coordinates(number)
         spans = [None if size is None else bounds(size, own, mesh, at) for size, own in dims]
         label = ", ".join("?" if span is None else f"{span[0]}:{span[1]}" for span in spans)
         return _Piece(at, label, any(span and span[0] == span[1] for span in spans))
@@ -129,9 +128,7 @@ def _cell(x: ShardedTensor, *pieces: _Piece | None) -> _Cell | None:
     if len(found) < len(pieces):
         return None
     mesh, at = x.mesh, {axis: n for each in found for axis, n in each.at.items()}
-    first = sum(
-        at.get(axis, 0) * math.prod(mesh.shape[i + 1 :]) for i, axis in enumerate(mesh.names)
-    )
+    first = int(np.ravel_multi_index([at.get(axis, 0) for axis in mesh.names], mesh.shape))
     devices = mesh.group(first, {*mesh.names} - {*at})
     index = ", ".join(each.label for each in found if each.label)
     return _Cell(devices, any(each.is_empty for each in found), index)

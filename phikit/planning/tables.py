@@ -1,11 +1,11 @@
 """A plan as tables, in text and in HTML. Rows that a model's layers repeat are shown once."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from phikit.planning.svg import Element, add, markup
-from phikit.spmd.tensor import ShardedTensor
+from phikit.spmd.tensor import ShardedTensor, listing
 
 if TYPE_CHECKING:
     from phikit.planning.report import Collective, Plan
@@ -33,10 +33,6 @@ def _time_text(seconds: float) -> str:
     return f"{seconds:.2f} s"
 
 
-def _listed(tensors: Iterable[ShardedTensor]) -> str:
-    return ", ".join(f"{x}{x.sharding}" for x in tensors)
-
-
 def _without_numbers(inputs: Sequence[ShardedTensor]) -> Sequence[ShardedTensor]:
     return [x for x in inputs if x.ndim or x.partial] or inputs
 
@@ -53,13 +49,13 @@ def _summary(plan: "Plan") -> list[str]:
 
 def _tables(plan: "Plan") -> list[_Table]:
     counts = collections.Counter(
-        (str(x.line), x.op, _listed(_without_numbers(x.inputs)), _listed(x.outputs))
+        (str(x.line), x.op, listing(_without_numbers(x.inputs)), listing(x.outputs))
         for x in plan.operations
     )
     ops = [(line, str(count), *rest) for (line, *rest), count in counts.items()]
     alike: dict[tuple[str, ...], list[Collective]] = {}
     for x in plan.collectives:
-        change = f"{_listed([x.tensor])} -> {x.target}"
+        change = f"{listing([x.tensor])} -> {x.target}"
         alike.setdefault((str(x.line), x.op, x.kind, ", ".join(x.axes), change), []).append(x)
     moves = []
     for (line, op, *rest), group in alike.items():

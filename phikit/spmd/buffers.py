@@ -8,7 +8,7 @@ import numpy as np
 from phikit.arrays import host
 from phikit.arrays.adopt import adopt
 from phikit.arrays.driver import driver_for
-from phikit.arrays.operand import CPU, Spec, dense_strides
+from phikit.arrays.operand import CPU, Spec
 from phikit.dispatch import by_name
 from phikit.dtypes import DType, as_dtype
 from phikit.meta.tensor import MetaTensor
@@ -43,7 +43,7 @@ def empty(like: Any, shape: tuple[int, ...], dtype: DType | None = None) -> Any:
         return _host_allocator(shape, dtype or like.dtype)()
     model = adopt(like, "like")
     dtype = dtype or as_dtype(model.spec.dtype)
-    spec = Spec(shape, dense_strides(shape, dtype.itemsize), dtype, model.spec.device)
+    spec = Spec.dense(shape, dtype, model.spec.device)
     return model.library.allocator(spec)(model.stream).array
 
 

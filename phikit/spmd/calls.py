@@ -7,6 +7,7 @@ import numpy as np
 
 from phikit import dispatch
 from phikit.arrays.adopt import meta_of
+from phikit.caches import Cache
 from phikit.dispatch import by_name
 from phikit.dtypes import NUMBERS
 from phikit.errors import ArgumentError, ShardingError
@@ -35,8 +36,8 @@ class _Kept:
         self.count, self.version = caller.operand_count, dispatch.version
         self.pinned: frozenset[int] = frozenset()
         """The operands that are numbers whose value, and not only type, a trace has needed."""
-        self.executions: dict[Any, Execution] = {}
-        self.shortcuts: dict[Any, _Shortcut | None] = {}
+        self.executions: Cache[Any, Execution] = Cache(MAX_EXECUTIONS)
+        self.shortcuts: Cache[Any, _Shortcut | None] = Cache(MAX_EXECUTIONS)
         """For the calls that have been repeated."""
 
 
@@ -64,9 +65,6 @@ def intercept(first: ShardedTensor, caller: Interceptable, arguments: Sequence[A
             caller.kept = _Kept(caller)
             caller.kept.pinned = kept.pinned | pinned
         elif not caller.is_blind and _is_settled(arguments[: kept.count]):
-            if len(kept.executions) >= MAX_EXECUTIONS:
-                kept.executions.clear()
-                kept.shortcuts.clear()
             kept.executions[key] = execution
     return execution(values)
 

@@ -24,7 +24,7 @@ from phikit.spmd.mesh import Mesh
 from phikit.spmd.propagation import Answer
 from phikit.spmd.query import OpLike, Trace, arrays_in, function_of, name_of, trace
 from phikit.spmd.sharding import REDUCTIONS, Sharding, check_mesh
-from phikit.spmd.tensor import ShardedArray, ShardedTensor
+from phikit.spmd.tensor import ShardedArray, ShardedTensor, listing
 from phikit.trace.containers import taken_apart, with_arrays_as
 
 _JOINS: dict[str, Callable[..., Any]] = {
@@ -158,11 +158,8 @@ class Case:
             raise self.refuted(answer, error) from error
 
     def refuted(self, answer: Answer, error: Exception) -> UnsoundError:
-        def shown(tensors: Sequence[ShardedTensor]) -> str:
-            return ", ".join(f"{x}{x.sharding}" for x in tensors)
-
         unsound = UnsoundError(
-            f"on {self.mesh} the rule says {shown(answer.inputs)} -> {shown(answer.outputs)}, "
+            f"on {self.mesh} the rule says {listing(answer.inputs)} -> {listing(answer.outputs)}, "
             f"but {error}"
         )
         unsound.op = self.name

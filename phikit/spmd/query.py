@@ -9,13 +9,14 @@ import numpy as np
 
 from phikit import dispatch
 from phikit.arrays.adopt import meta_of
+from phikit.caches import Cache
 from phikit.errors import ArgumentError, PhikitError, RangeError, ShapeError, ShardingError
 from phikit.meta.arguments import as_integers
 from phikit.meta.tensor import MetaTensor
 from phikit.spmd.mesh import Mesh
 from phikit.spmd.propagation import Answer, Propagator, is_differentiable
 from phikit.spmd.sharding import Sharding
-from phikit.spmd.tensor import ShardedTensor
+from phikit.spmd.tensor import ShardedTensor, listing
 from phikit.trace.containers import taken_apart, with_arrays_as
 from phikit.trace.recorder import Recorder, Source
 from phikit.trace.scope import recording
@@ -24,8 +25,8 @@ MAX_ANSWERS = 1 << 14
 
 OpLike = str | Callable[..., Any]
 
-answers: dict[Any, Any] = {}
-_traces: dict[Any, "Trace"] = {}
+answers: Cache[Any, Any] = Cache(MAX_ANSWERS)
+_traces: Cache[Any, "Trace"] = Cache(MAX_ANSWERS)
 dispatch.on_change += [answers.clear, _traces.clear]
 
 
@@ -70,7 +71,7 @@ class Inferred:
 
     def __repr__(self) -> str:
         inside = f" with {len(self.reductions)} all-reduce inside" if self.reductions else ""
-        return f"{self.name}: {_shown(self.inputs)} -> {_shown(self.outputs)}{inside}"
+        return f"{self.name}: {listing(self.inputs)} -> {listing(self.outputs)}{inside}"
 
 
 class InferredGrad(Inferred):
@@ -91,12 +92,8 @@ class InferredGrad(Inferred):
         )
 
     def __repr__(self) -> str:
-        given = _shown([*self.inputs, *self.out_grads])
-        return f"{self.name}_grad: {given} -> {_shown(self.outputs)}"
-
-
-def _shown(tensors: Sequence[Any]) -> str:
-    return ", ".join("None" if x is None else f"{x}{x.sharding}" for x in tensors)
+        given = listing([*self.inputs, *self.out_grads])
+        return f"{self.name}_grad: {given} -> {listing(self.outputs)}"
 
 
 def infer(op: OpLike, /, *arguments: Any, **attributes: Any) -> Inferred:
@@ -175,8 +172,6 @@ def _remember(table: dict[Any, Any], key: Any, op: OpLike, value: Any) -> Any:
     function = function_of(op)
     is_own = dispatch.functions.get(getattr(function, "__name__", "")) is function
     if is_own and not hasattr(function, "python_functions"):
-        if len(table) >= MAX_ANSWERS:
-            table.clear()
         with contextlib.suppress(TypeError):
             table[key] = value
     return value

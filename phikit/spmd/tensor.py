@@ -217,6 +217,11 @@ def on_mesh(x: Any, mesh: Mesh, argument: str) -> Any:
     return ShardedArray(*layout, [buffers.sliceable(x, argument)] * len(mesh.devices_with_data))
 
 
+def listing(tensors: Sequence[Any]) -> str:
+    """As in "float32[8, 6](dp, _), None"."""
+    return ", ".join("None" if x is None else f"{x}{x.sharding}" for x in tensors)
+
+
 def check_pending(dtype: DType, sharding: Sharding) -> None:
     for axis, kind in sharding.partial:
         letters, expected = _KINDS_TAKEN.get(kind, ("biufc", ""))

@@ -153,7 +153,7 @@ def _names_read(code: types.CodeType) -> Iterator[tuple[str, ...]]:
         how = instruction.opname
         if how == "EXTENDED_ARG" and not instruction.is_jump_target:
             continue
-        if how in ("LOAD_ATTR", "LOAD_METHOD"):
+        if how == "LOAD_ATTR":
             yield "METHOD", instruction.argval
             if names and not instruction.is_jump_target:
                 names.append(instruction.argval)

@@ -1,9 +1,7 @@
 """A planned CPU call: its kernel, its table, and how many threads it can use."""
 
 import array
-import ctypes
 import functools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -18,11 +16,6 @@ from phikit.kernels.cpu import machine
 from phikit.kernels.cpu.runtime import pool
 from phikit.kernels.cpu.schedule import schedule
 from phikit.kernels.cpu.variants import STATUS, Elementwise, Reduction
-
-NANOSECONDS_PER_THREAD = 3000
-"""The cost of one more thread. The time, work / n + n * cost, is least at sqrt(work / cost)."""
-
-_callable = functools.cache(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5))
 
 
 class Code(NamedTuple):
@@ -40,8 +33,7 @@ class CpuProgram(ABC):
     ) -> None:
         self.tasks, self.merges, self.nanoseconds = tasks, merges, nanoseconds
         self.scratch_bytes, self.divides_by = scratch_bytes, divides_by
-        worthwhile = math.isqrt(int(nanoseconds / NANOSECONDS_PER_THREAD))
-        self.helpers = self.most_helpers = max(min(tasks, worthwhile) - 1, 0)
+        self.helpers = self.most_helpers = pool.helpers_for(tasks, nanoseconds)
         self._code: Code | None = None
 
     @abstractmethod
@@ -58,7 +50,9 @@ class CpuProgram(ABC):
                 if self._code is None:
                     kernel, words = self.compile()
                     table = array.array("q", words)
-                    self._code = Code(kernel, table.buffer_info()[0], _callable(kernel), table)
+                    self._code = Code(
+                        kernel, table.buffer_info()[0], pool.callable_at(kernel), table
+                    )
         return self._code
 
     @property

@@ -7,14 +7,12 @@ depends on the threads. The code is in `walks_code`.
 
 import ctypes
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
 from phikit.dtypes import BOOL, UINT8, DType, name_of
 from phikit.kernels.cpu import machine
-from phikit.kernels.cpu.program import NANOSECONDS_PER_THREAD
 from phikit.kernels.cpu.runtime import pool
 
 WORTHWHILE = 256
@@ -38,7 +36,7 @@ def walk(name: str, dtype: DType, operands: tuple[np.ndarray, ...], *options: An
     rows, steps, columns = operands[0].shape
     tasks, failed = rows * columns, ctypes.c_int64()
     # A step takes about a nanosecond.
-    helpers = min(tasks, math.isqrt(tasks * steps // NANOSECONDS_PER_THREAD)) - 1
+    helpers = pool.helpers_for(tasks, tasks * steps)
     if helpers > 0:
         pool.hire(helpers)
         pool.run(address, id(operands), ctypes.addressof(failed), tasks, helpers)
@@ -56,4 +54,4 @@ def _load(name: str, dtype: DType, options: tuple[Any, ...]) -> tuple[int, Any]:
         return compiler.compile_function(kernel, symbol, machine.host())
 
     address = machine.load(f"walk {name} {name_of(dtype)} {options}", build)
-    return address, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(address)
+    return address, pool.callable_at(address)

@@ -14,7 +14,7 @@ def is_large(xp: Any, size: int) -> bool:
     return size >= OWN_KERNELS_FROM and xp is np
 
 
-def bits_of(x: Any) -> Any:
+def as_bits(x: Any) -> Any:
     """A view as integers, so that all dtypes of one width share a compiled kernel."""
     return x if x.itemsize > 8 else x.view(f"u{x.itemsize}")
 
@@ -22,6 +22,6 @@ def bits_of(x: Any) -> Any:
 def copy_into(xp: Any, out: Any, source: Any) -> None:
     """`out[...] = source`, for arrays of one dtype. A large copy is threaded and tiled."""
     if is_large(xp, out.size):
-        by_name.assign(bits_of(source), out=bits_of(out))
+        by_name.assign(as_bits(source), out=as_bits(out))
     else:
         out[...] = source

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from phikit.dispatch import by_name
-from phikit.kernels.library.copies import bits_of, copy_into, is_large
+from phikit.kernels.library.copies import as_bits, copy_into, is_large
 from phikit.meta.shapes import coalesced_starts
 
 _FILLED_WHOLE_UNDER = 1 << 14
@@ -140,7 +140,7 @@ def _masked(xp: Any, x: Any, k: int, *, is_upper: bool) -> Any:
     rows, columns = x.shape[-2:]
     if is_large(xp, x.size):
         out, kept = np.empty(x.shape, x.dtype), _triangle(np, rows, columns, k, is_upper, "bool")
-        by_name.where(kept, bits_of(x), 0, out=bits_of(out))
+        by_name.where(kept, as_bits(x), 0, out=as_bits(out))
         return out
     if xp is np and x.itemsize <= 8:  # NumPy's `&` is vectorised, and its `where` is not.
         kept = _dense_triangle(rows, columns, k, is_upper, x.itemsize)

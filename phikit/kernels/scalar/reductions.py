@@ -5,6 +5,8 @@
 A loop `combine`s a few lifted elements into a burst, in the cheapest dtype that holds it, and
 `accumulate`s any number of bursts into a running total. Partials from different lanes, threads or
 blocks are joined with `combine` (as a tree) or `accumulate` (in sequence).
+
+A burst has at most 128 elements. A float burst should also be a tree, or at most 8 in a row.
 """
 
 from abc import ABC, abstractmethod
@@ -31,9 +33,6 @@ from phikit.kernels.scalar import arithmetic
 from phikit.kernels.scalar.casts import cast
 
 Total = tuple[Lanes, ...]
-
-MAX_BURST = 128
-"""The most elements in a burst. A float burst should also be a tree, or at most 8 in a row."""
 
 
 class Reduction(ABC):

@@ -8,6 +8,7 @@ threads, and the loop that they run is in `pool_code`.
 
 import ctypes
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -23,6 +24,11 @@ FLOAT_MODES, UNFINISHED, SEATS = 8, 16, 32
 # Seat 0 is the caller's.
 SEAT_WORDS, UNCLAIMED, ASLEEP, LOCK, POOL, NUMBER = 16, *range(5)
 STACK_BYTES = 8 << 20
+NANOSECONDS_PER_THREAD = 3000
+"""The cost of one more thread. The time, work / n + n * cost, is least at sqrt(work / cost)."""
+
+callable_at = functools.cache(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5))
+"""A kernel's address as `kernel(table, frame, first_task, end_task)`."""
 
 _new_lock = c_api.python_function("PyThread_allocate_lock", ctypes.c_void_p)
 _libc = ctypes.CDLL(None)
@@ -31,6 +37,10 @@ ADDRESS = ctypes.addressof(_state)
 
 on_change: list[Callable[[], None]] = []
 """Called when the workers that a call could count on may no longer be the right ones."""
+
+
+def helpers_for(tasks: int, nanoseconds: float) -> int:
+    return max(min(tasks, math.isqrt(int(nanoseconds / NANOSECONDS_PER_THREAD))) - 1, 0)
 
 
 def code() -> int:

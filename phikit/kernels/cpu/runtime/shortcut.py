@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phikit.arrays.operand import DirectLibrary
+from phikit.caches import Cache
 from phikit.dtypes import DType
 from phikit.kernels.cpu import machine
 from phikit.kernels.cpu.program import CpuProgram
 from phikit.kernels.cpu.runtime import c_api, pool
 from phikit.kernels.cpu.runtime.c_api import Record
 
-MAX_SHORTCUTS = 4096
 MAX_ARGUMENTS = 63
 GIL_NANOSECONDS = 2000
 """Shorter kernels keep the GIL, as getting it back from another thread can take 5 ms."""
@@ -88,7 +88,7 @@ def work_of(program: CpuProgram) -> Work:
     )
 
 
-_shortcuts: dict[bytes, Record] = {}
+_shortcuts: Cache[bytes, Record] = Cache()
 _describers: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 _shared = Record.of(
     [
@@ -168,6 +168,4 @@ def remember(
     arguments = inputs if isinstance(outputs, Results) else [*inputs, outputs]
     record = Record.of([*work, *results, len(inputs), *itertools.chain(*arguments)])
     record.held.append(held)
-    if len(_shortcuts) >= MAX_SHORTCUTS:
-        forget_all()
     _shortcuts[fingerprint] = record
