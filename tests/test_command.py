@@ -8,6 +8,7 @@ import pytest
 
 import phikit as pk
 from phikit import __main__ as command
+from phikit import loading
 from phikit.arrays import driver
 
 
@@ -61,6 +62,7 @@ def test_a_driver_without_the_extra_prints_the_install_command(run, monkeypatch)
     monkeypatch.setattr(driver, "drivers", {})
     monkeypatch.delitem(sys.modules, "phikit.arrays.cuda_driver", raising=False)
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    loading.load.cache_clear()
     status, printed = run(np.float32(2))
     assert status == 0
     assert "pip install" in printed
