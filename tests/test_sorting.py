@@ -211,3 +211,13 @@ def test_sizes_that_depend_on_the_data_are_unknown():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
+@pytest.mark.parametrize("end", ["min", "max"])
+def test_unique_of_integers_that_lie_close_together(dtype, end):
+    steps = np.random.default_rng(0).integers(0, 250, (20, 15)).astype(dtype)
+    x = np.iinfo(dtype).min + steps if end == "min" else np.iinfo(dtype).max - steps
+    options = {"return_inverse": True, "return_counts": True}
+    for got, expected in zip(pk.unique(x, **options), np.unique(x, **options), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)

@@ -1,11 +1,12 @@
 """Sorts and selections, each along the last dim of its keys."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from phikit.dtypes import INT64
+from phikit.dtypes import FLOAT32, FLOAT64, INT64
 from phikit.kernels.cpu import walks
 from phikit.kernels.library.indexing import around, lanes_at
 from phikit.kernels.library.ordering import (
@@ -18,6 +19,9 @@ from phikit.kernels.library.ordering import (
     starts_a_run,
     values_of,
 )
+
+_FEW = 2048
+"""Elements. Under this, making keys takes longer than sorting the floats themselves."""
 
 
 def sort(xp: Any, x: Any, *, axis: int | None, descending: bool) -> Any:
@@ -62,6 +66,11 @@ def unique(
     axis: int | None,
 ) -> Any:
     items = x.ravel() if axis is None else xp.moveaxis(x, axis, 0)
+    if xp is np and axis is None and not return_index and (counted := _counted(items)):
+        values, counts, inverse = counted
+        extras = [inverse().reshape(x.shape)] if return_inverse else []
+        extras += [counts] * return_counts
+        return (values, *extras) if extras else values
     keys, extras = keys_of(xp, items), []
     if items.ndim == 1 and x.dtype.kind in "iu" and not (return_index or return_inverse):
         keys = sorted_keys(keys)  # Equal integers are alike, so it is no matter which came first.
@@ -84,6 +93,18 @@ def unique(
     return (values, *extras) if extras else values
 
 
+def _counted(x: np.ndarray) -> tuple[Any, Any, Callable[[], Any]] | None:
+    """Labels and ids lie so close together that counting them beats sorting them."""
+    if x.dtype.kind not in "iu" or not x.size or int(x.max()) - int(least := x.min()) > x.size:
+        return None
+    # Differences wrap round in the dtype of `x`, but are right as unsigned numbers.
+    offsets = (x - least).view(f"u{x.itemsize}").astype(INT64)
+    counts = np.bincount(offsets)
+    found = counts.nonzero()[0]
+    values = found.astype(x.dtype) + least
+    return values, counts[found], lambda: ((counts > 0).cumsum() - 1).take(offsets)
+
+
 def nonzero(xp: Any, x: Any, *, as_tuple: bool) -> Any:
     # NumPy searches a flat mask several times quicker than anything else.
     places, coordinates = is_not_zero(x).ravel().nonzero()[0], []
@@ -97,6 +118,8 @@ def nonzero(xp: Any, x: Any, *, as_tuple: bool) -> Any:
 
 
 def _order(xp: Any, lanes: Any, descending: bool) -> Any:
+    if xp is np and lanes.size < _FEW and not descending and lanes.dtype in (FLOAT32, FLOAT64):
+        return lanes.argsort(kind="stable")  # Which also puts NaNs last and lets zeros tie.
     keys = keys_of(xp, lanes)
     return stable_order(xp, ~keys if descending else keys)
 
