@@ -122,6 +122,10 @@ def base_arrays(case: Case) -> list[np.ndarray]:
 def is_right(
     case: Case, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], peer: bool
 ) -> bool:
+    if case.op in ("var", "std"):  # PyTorch's are some ten eps off in float64.
+        precise = answers.widened(inputs[0]).astype(np.longdouble)
+        exact = getattr(np, case.op)(precise, int(case.op == "var"))
+        return answers.all_close(results, [exact], peer)
     wide = [importlib.import_module("torch").from_numpy(answers.widened(x)) for x in inputs]
     expected = _torch_function(case.op)(*wide, *_ARGUMENTS.get(case.op, ()))
     return answers.all_close(results, [expected.numpy()], peer)

@@ -221,3 +221,12 @@ def test_overflow_is_quiet():
     with warnings.catch_warnings(action="error"):
         assert_array_equal(pk.index_put(x, [[0, 1]], x * [1, -1], True), [np.inf, np.nan])
         assert_array_equal(pk.scatter(x, [0], 1e300), [np.inf, np.inf])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float32", "float64"])
+def test_many_long_rows(dtype):
+    table = random_values(dtype, (50, 3, 37))
+    index = np.random.default_rng(0).integers(-50, 50, (40, 30), np.int16).T
+    assert pk.gather(table, index).tobytes() == table[index].tobytes()
+    with pytest.raises(pk.errors.BoundsError, match="'x' holds -50"):
+        pk.embedding(index, table.reshape(50, -1))

@@ -1,8 +1,8 @@
 """Compiled walks along a dim, for the scans, lookups and scatters at which NumPy is slow.
 
-Operands have any strides and three dims, but for the matrices of `add_rows` and `weighted_rows`. A
-task walks the middle dim of each, at one position in the other two, so the order of its steps never
-depends on the threads. The code is in `walks_code`.
+Operands have any strides and three dims, but for the matrices whose rows are picked. A task walks
+the middle dim of each, at one position in the other two, so the order of its steps never depends on
+the threads. The code is in `walks_code`.
 """
 
 import ctypes

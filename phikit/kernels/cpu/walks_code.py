@@ -181,6 +181,20 @@ def take(dtype: DType) -> Kernel:
     return kernel
 
 
+def take_rows(dtype: DType) -> Kernel:
+    """Operands: the result, a checked index for each of its lanes, and the matrix to copy from."""
+    copy = _over_lanes(dtype, dtype, "assign")
+
+    def kernel(operands: int, failed: int, task: int, end: int) -> int:
+        while task < end:
+            index, _, _ = _lane(operands, 1, task)
+            copy(_lane(operands, 0, task), _row(operands, 2, read(index, 0)))
+            task += 1
+        return 0
+
+    return kernel
+
+
 def put(dtype: DType, reduce: str, with_self: bool, widens: bool) -> Kernel:
     """Operands: indices, updates, and the result, which is updated in place.
 

@@ -10,7 +10,10 @@ import numpy as np
 from phikit.dtypes import INT64, UINT64, DType, integer_dtype
 from phikit.kernels.cpu import walks
 from phikit.kernels.library.bounds import within
+from phikit.kernels.library.copies import is_large
 from phikit.meta.tensor import MAX_SIZE
+
+_LONG_ROW = 32
 
 
 def gather(xp: Any, x: Any, index: Any, *, axis: int) -> Any:
@@ -162,12 +165,27 @@ def lanes_at(xp: Any, arr: Any, indices: Any, axis: int, broadcast: bool = True)
 
 
 def _slices_at(xp: Any, x: Any, index: Any, axis: int, argument: str, *, from_end: bool) -> Any:
+    if axis == 0 and _has_long_rows(xp, x, index):
+        rows, places = x.reshape(len(x), -1), within(xp, index, len(x), argument, from_end=from_end)
+        result = np.empty(index.shape + x.shape[1:], x.dtype)
+        lanes = result.reshape(index.size, -1, 1), places.reshape(-1, 1, 1)
+        walks.walk("take_rows", bits_of(x.dtype), (*lanes, rows))
+        return result
     if xp is np and from_end and x.size and type(index) is np.ndarray and index.dtype.kind == "i":
         try:
             return _taken(x, index, axis)  # NumPy checks as it goes, which saves a pass.
         except IndexError:
             pass
     return _taken(x, within(xp, index, x.shape[axis], argument, from_end=from_end), axis)
+
+
+def _has_long_rows(xp: Any, x: Any, index: Any) -> bool:
+    """Whether copying them is worth sharing among threads, as in an embedding."""
+    if xp is not np or x.size < _LONG_ROW or type(index) is not np.ndarray:
+        return False
+    width = x.size // len(x)
+    is_walkable = x.flags.c_contiguous and x.dtype.kind != "c"
+    return width >= _LONG_ROW and is_large(xp, width * index.size) and is_walkable
 
 
 def _taken(x: Any, index: Any, axis: int) -> Any:
