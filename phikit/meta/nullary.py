@@ -9,7 +9,7 @@ from phikit.dtypes import DType, as_dtype
 from phikit.errors import ArgumentError, RangeError, ShapeError, raised_by
 from phikit.meta import creation
 from phikit.meta.arguments import as_choice, as_integer, as_integers
-from phikit.meta.tensor import MetaTensor, as_flag
+from phikit.meta.tensor import MetaTensor, as_flag, checked_result
 
 LAYOUTS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "ALL_LAYOUT", "STRIDED")
 
@@ -70,7 +70,7 @@ def _message(out_shape: Any, dtype: Any) -> MetaTensor:
         raise ShapeError(
             f"argument 'out_shape' is {shape}, expected one or more sizes, each at least 1"
         )
-    return creation.checked_result(shape, as_dtype(dtype))
+    return checked_result(shape, as_dtype(dtype))
 
 
 def p_recv_array(peer: int, dtype: Any, out_shape: Any) -> Unshaped:

@@ -38,4 +38,5 @@ def seed_for(*arguments: Any) -> int:
 
 def traced_seed(recorder: Recorder) -> TracedNumber:
     """A number that is drawn each time the graph runs, and not while it is traced."""
+    # A function of its own each time, or the recorder would take two draws for one number.
     return TracedNumber(recorder, 0, frozenset(), lambda *arguments: seed_for(*arguments))
